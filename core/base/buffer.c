@@ -1,0 +1,64 @@
+#include "base/buffer.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SMALLEST_CAPACITY = 256,
+    LARGEST_IDLE_CAPACITY = 256 * 1024
+};
+
+char *buffer_reserve(struct buffer *buffer, size_t size)
+{
+    if (buffer->memory && buffer->capacity - buffer->end >= size)
+        return buffer->memory + buffer->end;
+    size_t used = buffer_size(buffer);
+    if (size > SIZE_MAX / 4)
+        return NULL;
+    /* Moving no more bytes than were consumed keeps the total cost linear. */
+    if (buffer->memory && buffer->start >= used) {
+        memmove(buffer->memory, buffer->memory + buffer->start, used);
+        buffer->start = 0;
+        buffer->end = used;
+    }
+    if (!buffer->memory || buffer->capacity - buffer->end < size) {
+        size_t capacity = buffer->capacity ? buffer->capacity * 2 : SMALLEST_CAPACITY;
+        if (capacity < buffer->end + size)
+            capacity = buffer->end + size;
+        char *memory = realloc(buffer->memory, capacity);
+        if (!memory)
+            return NULL;
+        buffer->memory = memory;
+        buffer->capacity = capacity;
+    }
+    return buffer->memory + buffer->end;
+}
+
+bool buffer_append(struct buffer *buffer, const void *bytes, size_t size)
+{
+    if (size == 0)
+        return true;
+    char *room = buffer_reserve(buffer, size);
+    if (!room)
+        return false;
+    memcpy(room, bytes, size);
+    buffer_commit(buffer, size);
+    return true;
+}
+
+void buffer_consume(struct buffer *buffer, size_t size)
+{
+    buffer->start += size;
+    if (buffer->start < buffer->end)
+        return;
+    buffer->start = buffer->end = 0;
+    if (buffer->capacity > LARGEST_IDLE_CAPACITY)
+        buffer_free(buffer);
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->memory);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,103 @@
+#include "base/control.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+
+static struct {
+    /* Taken on the way to `lock`, so that a thread which locks in a tight loop cannot starve
+     * another: the waiter holds the turnstile. */
+    pthread_mutex_t turnstile;
+    pthread_mutex_t lock;
+    pthread_cond_t quiet;
+    bool started;
+    size_t farewells;
+    struct loop loop;
+} control = {.turnstile = PTHREAD_MUTEX_INITIALIZER,
+             .lock = PTHREAD_MUTEX_INITIALIZER,
+             .quiet = PTHREAD_COND_INITIALIZER};
+
+void control_lock(void)
+{
+    pthread_mutex_lock(&control.turnstile);
+    pthread_mutex_lock(&control.lock);
+    pthread_mutex_unlock(&control.turnstile);
+}
+
+void control_unlock(void)
+{
+    if (control.started) {
+        loop_flush(&control.loop);
+        if (loop_is_behind(&control.loop))
+            loop_wake(&control.loop);
+    }
+    pthread_mutex_unlock(&control.lock);
+}
+
+struct loop *control_loop(void)
+{
+    return &control.loop;
+}
+
+static void *serve(void *unused)
+{
+    (void)unused;
+    struct pollfd events = {.fd = uv_backend_fd(&control.loop.uv), .events = POLLIN};
+    pthread_setname_np(pthread_self(), "tenure-control");
+    for (;;) {
+        poll(&events, 1, -1);
+        control_lock();
+        loop_poll(&control.loop, false);
+        control_unlock();
+    }
+    return NULL;
+}
+
+static bool start_thread(struct error *error)
+{
+    if (!loop_open(&control.loop, error))
+        return false;
+    /* Signals are the program's business: this thread takes none. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    int status = pthread_create(&thread, NULL, serve, NULL);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (status != 0) {
+        loop_close(&control.loop);
+        return error_set(error, "system", "cannot start a thread: %s", strerror(status));
+    }
+    pthread_detach(thread);
+    return true;
+}
+
+bool control_start(struct error *error)
+{
+    control_lock();
+    if (!control.started)
+        control.started = start_thread(error);
+    bool started = control.started;
+    control_unlock();
+    return started;
+}
+
+void control_farewell_begin(void)
+{
+    control.farewells++;
+}
+
+void control_farewell_end(void)
+{
+    if (--control.farewells == 0)
+        pthread_cond_broadcast(&control.quiet);
+}
+
+void control_await_farewells(void)
+{
+    control_lock();
+    while (control.farewells > 0)
+        pthread_cond_wait(&control.quiet, &control.lock);
+    control_unlock();
+}

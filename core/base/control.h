@@ -1,0 +1,27 @@
+/* The control thread: one a process, for everything that must go on while Lua is busy.
+ *
+ * Its loop and all objects on it are guarded by the control lock. The thread holds the lock while
+ * it runs callbacks; another thread takes it to call the core directly, which spares a hop and
+ * makes opening and closing synchronous. Whoever holds it must not block, and must not call any Lua
+ * function that can allocate or raise: heartbeats wait for this lock. */
+#pragma once
+
+#include "base/loop.h"
+
+/* Starts the thread unless it runs already. It then lives as long as the process. */
+bool control_start(struct error *error);
+
+/* Valid after control_start, under the lock. */
+struct loop *control_loop(void);
+
+void control_lock(void);
+
+/* Runs the jobs that the caller deferred, so that its requests leave from its own thread. */
+void control_unlock(void);
+
+/* Under the lock: brackets a farewell to a server, for which the process should wait at its end. */
+void control_farewell_begin(void);
+void control_farewell_end(void);
+
+/* Without the lock: waits until no farewell is under way. Each has a time limit of its own. */
+void control_await_farewells(void);

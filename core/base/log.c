@@ -1,0 +1,117 @@
+#include "base/log.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+const char *const log_level_names[] = {"debug", "info", "warn", "error", "off", NULL};
+const char *const log_format_names[] = {"text", "json", NULL};
+
+static _Atomic(enum log_level) least_level = LOG_LEVEL_WARN;
+static _Atomic(enum log_format) line_format = LOG_FORMAT_TEXT;
+static atomic_ulong dropped;
+
+enum log_level log_get_level(void)
+{
+    return least_level;
+}
+
+void log_set_level(enum log_level level)
+{
+    least_level = level;
+}
+
+enum log_format log_get_format(void)
+{
+    return line_format;
+}
+
+void log_set_format(enum log_format format)
+{
+    line_format = format;
+}
+
+/* Writes users' text so that it cannot forge a line, steer a terminal or break the JSON. */
+static void put_escaped(FILE *line, struct span text, bool json, const char *newline)
+{
+    while (text.size > 0) {
+        uint32_t c;
+        size_t length = text_decode(text, &c);
+        if (length == 0)
+            fprintf(line, json ? "\\\\x%02x" : "\\x%02x", c);
+        else if (c == '\n')
+            fputs(newline, line);
+        else if (c == '\t')
+            fputs(json ? "\\t" : "\t", line);
+        else if (c < ' ' || (c >= 0x7F && c <= 0x9F) || c == 0x2028 || c == 0x2029)
+            fprintf(line, "\\u%04x", c);
+        else if (json && (c == '"' || c == '\\'))
+            fprintf(line, "\\%c", (int)c);
+        else
+            fwrite(text.data, 1, length, line);
+        length += length == 0;
+        text = (struct span){text.data + length, text.size - length};
+    }
+}
+
+static void put_entry(FILE *line, enum log_level level, struct span message, const char *traceback)
+{
+    struct timespec now;
+    struct tm utc;
+    char date[32];
+    clock_gettime(CLOCK_REALTIME, &now);
+    strftime(date, sizeof date, "%FT%T", gmtime_r(&now.tv_sec, &utc));
+    bool json = line_format == LOG_FORMAT_JSON;
+    fprintf(line,
+            json ? "{\"time\":\"%s.%03ldZ\",\"level\":\"%s\",\"message\":\"" : "%s.%03ldZ %-5s ",
+            date, now.tv_nsec / 1000000, log_level_names[level]);
+    put_escaped(line, message, json, "\\n");
+    if (traceback) {
+        fputs(json ? "\",\"traceback\":\"" : "\n  ", line);
+        put_escaped(line, span_of(traceback), json, json ? "\\n" : "\n  ");
+    }
+    fputs(json ? "\"}\n" : "\n", line);
+}
+
+void log_message(enum log_level level, struct span message, const char *traceback)
+{
+    char *text = NULL;
+    size_t size = 0;
+    FILE *line = level < least_level ? NULL : open_memstream(&text, &size);
+    if (!line)
+        return;
+    unsigned long missed = atomic_exchange(&dropped, 0);
+    if (missed > 0) {
+        char notice[80];
+        snprintf(notice, sizeof notice, "%lu log lines were dropped: standard error was full",
+                 missed);
+        put_entry(line, LOG_LEVEL_WARN, span_of(notice), NULL);
+    }
+    put_entry(line, level, message, traceback);
+    /* One write keeps the line whole among other threads' and processes' lines. */
+    if (fclose(line) != 0 || !text || write(STDERR_FILENO, text, size) < 0)
+        dropped += missed + 1;
+    free(text);
+}
+
+void log_printf(enum log_level level, const char *format, ...)
+{
+    if (level < least_level)
+        return;
+    struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+    if (poll(&output, 1, 0) != 1 || output.revents != POLLOUT) {
+        dropped++;
+        return;
+    }
+    char message[640]; /* even fully escaped, it fits the page that a writable pipe has free */
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    log_message(level, span_of(message), NULL);
+}

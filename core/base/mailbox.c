@@ -1,0 +1,53 @@
+#include "base/mailbox.h"
+
+#include "base/containers.h"
+
+void mailbox_init(struct mailbox *mailbox, struct loop *reader)
+{
+    *mailbox = (struct mailbox){.loop = reader, .lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+static void unlink_note(struct note *note)
+{
+    if (!note || !note->prev)
+        return;
+    DL_DELETE(note->mailbox->notes, note);
+    note->prev = NULL;
+    note->mailbox->count--;
+}
+
+void mailbox_deliver(struct mailbox *mailbox, void *context)
+{
+    for (size_t left = mailbox->count; left > 0; left--) {
+        pthread_mutex_lock(&mailbox->lock);
+        struct note *note = mailbox->notes;
+        unlink_note(note);
+        pthread_mutex_unlock(&mailbox->lock);
+        if (!note)
+            return;
+        note->deliver(note, context);
+    }
+}
+
+void note_post(struct note *note)
+{
+    if (!note)
+        return;
+    struct mailbox *mailbox = note->mailbox;
+    pthread_mutex_lock(&mailbox->lock);
+    bool was_empty = !mailbox->notes;
+    if (!note->prev) {
+        DL_APPEND(mailbox->notes, note);
+        mailbox->count++;
+    }
+    pthread_mutex_unlock(&mailbox->lock);
+    if (was_empty)
+        loop_wake(mailbox->loop);
+}
+
+void note_cancel(struct note *note)
+{
+    pthread_mutex_lock(&note->mailbox->lock);
+    unlink_note(note);
+    pthread_mutex_unlock(&note->mailbox->lock);
+}

@@ -1,0 +1,83 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <sys/param.h>
+
+struct span span_of(const char *string)
+{
+    return (struct span){string, strlen(string)};
+}
+
+struct span span_trim(struct span span)
+{
+    if (span.size >= 3 && memcmp(span.data, "\xEF\xBB\xBF", 3) == 0)
+        span = (struct span){span.data + 3, span.size - 3};
+    while (span.size > 0 && isspace((unsigned char)span.data[0]))
+        span = (struct span){span.data + 1, span.size - 1};
+    while (span.size > 0 && isspace((unsigned char)span.data[span.size - 1]))
+        span.size--;
+    return span;
+}
+
+size_t text_decode(struct span text, uint32_t *character)
+{
+    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text.data;
+    if (text.size == 0)
+        return 0;
+    *character = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
+    size_t length = bytes[0] < 0xE0 ? 2 : bytes[0] < 0xF0 ? 3 : 4;
+    if (bytes[0] < 0xC0 || bytes[0] > 0xF4 || length > text.size)
+        return 0;
+    uint32_t value = bytes[0] & (0x7FU >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80)
+            return 0;
+        value = value << 6 | (bytes[i] & 0x3FU);
+    }
+    if (value < smallest[length] || value > 0x10FFFF || (value >= 0xD800 && value <= 0xDFFF))
+        return 0;
+    *character = value;
+    return length;
+}
+
+enum {
+    LONGEST_COMPARED = 64
+};
+
+/* Edit distance without regard to case. A substitution costs as much as a deletion and an
+ * insertion, which favours the name that contains what was typed. */
+static size_t distance(const char *a, const char *b)
+{
+    size_t a_size = strnlen(a, LONGEST_COMPARED), b_size = strnlen(b, LONGEST_COMPARED);
+    size_t row[LONGEST_COMPARED + 1];
+    for (size_t j = 0; j <= b_size; j++)
+        row[j] = j;
+    for (size_t i = 0; i < a_size; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 0; j < b_size; j++) {
+            size_t above = row[j + 1];
+            int same = tolower((unsigned char)a[i]) == tolower((unsigned char)b[j]);
+            row[j + 1] = same ? diagonal : MIN(row[j], above) + 1;
+            diagonal = above;
+        }
+    }
+    return row[b_size];
+}
+
+const char *text_nearest(const char *typed, const char *const names[])
+{
+    const char *nearest = NULL;
+    double least = 2;
+    for (; *names; names++) {
+        double unlike = (double)distance(typed, *names) / (double)(strlen(typed) + strlen(*names));
+        if (unlike < least) {
+            least = unlike;
+            nearest = *names;
+        }
+    }
+    return nearest;
+}

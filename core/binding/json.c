@@ -1,0 +1,6 @@
+#include "binding/module.h"
+
+void open_json(lua_State *L)
+{
+    (void)L;
+}

@@ -1,0 +1,49 @@
+#include "binding/module.h"
+
+#include "base/version.h"
+#include "binding/arguments.h"
+#include "task/runtime.h"
+
+int luaopen_tenure(lua_State *L)
+{
+    luaL_checkversion(L);
+    runtime_open(L);
+    lua_newtable(L);
+    set_string(L, "version", TENURE_VERSION);
+    open_tasks(L);
+    open_log(L);
+    open_json(L);
+    open_exec(L);
+    open_zookeeper(L);
+    open_redis(L);
+    return 1;
+}
+
+/* nearest(typed, names) */
+static int nearest(lua_State *L)
+{
+    const char *typed = check_text(L, 1);
+    luaL_checktype(L, 2, LUA_TTABLE);
+    size_t count = lua_rawlen(L, 2);
+    const char **names = lua_newuserdatauv(L, (count + 1) * sizeof *names, 0);
+    for (size_t i = 0; i < count; i++) {
+        luaL_argexpected(L, lua_rawgeti(L, 2, (lua_Integer)i + 1) == LUA_TSTRING, 2, "strings");
+        names[i] = lua_tostring(L, -1);
+        lua_pop(L, 1);
+    }
+    names[count] = NULL;
+    lua_pushstring(L, text_nearest(typed, names));
+    return 1;
+}
+
+int luaopen_tenure_internal(lua_State *L)
+{
+    luaL_requiref(L, "tenure", luaopen_tenure, 0);
+    lua_newtable(L);
+    lua_pushcfunction(L, nearest);
+    lua_setfield(L, -2, "nearest");
+    open_processes(L);
+    open_proxy(L);
+    open_zookeeper_internals(L);
+    return 1;
+}

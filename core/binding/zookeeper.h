@@ -1,0 +1,23 @@
+/* The ZooKeeper handle, as its methods in other files see it. */
+#pragma once
+
+#include "binding/handle.h"
+#include "zk/session.h"
+
+struct zookeeper {
+    struct handle handle;
+    struct zk_session *session; /* valid until the handle and so all its children have closed */
+    uint64_t connect_timeout;   /* how long a call waits for a connection */
+    unsigned max_retries;
+};
+
+/* The ZooKeeper handle at stack index 1, open or not. */
+struct zookeeper *check_zookeeper(lua_State *L);
+
+/* The valid path at `index`. Raises for any other value. */
+const char *check_path(lua_State *L, int index);
+
+/* Pushes the id that a contender or member has by default: host name and process id. */
+const char *push_default_id(lua_State *L);
+
+void push_stat(lua_State *L, const struct Stat *stat);

@@ -1,0 +1,58 @@
+/* The part of tenure that belongs to one Lua state: its loop, its mailbox and its queue of tasks.
+ * Everything in this folder is used only by the thread that runs that state.
+ *
+ * Loop callbacks never call Lua. They wake a wait queue or post a note, and Lua runs between turns
+ * of the loop, which is therefore never re-entered. */
+#pragma once
+
+#include <lua.h>
+
+#include "base/loop.h"
+#include "base/mailbox.h"
+
+struct runtime {
+    struct loop loop;
+    struct mailbox mailbox; /* notes are delivered with a lua_State as their context */
+    struct task *current;   /* the task that is running, or NULL at the top level */
+    struct task *ready;
+    size_t ready_count;
+    struct task *failure; /* failed with nobody joining it; run or step raises its error */
+    unsigned nested_closes;
+    bool open;
+    bool embedded; /* a foreign event loop watches our descriptor */
+    bool serving;  /* inside tenure.run */
+    bool stopping; /* tenure.stop was called */
+
+    /* What must be let go of when the state closes or the process exits, newest first. */
+    struct resource *resources;
+    pthread_t thread;
+    struct runtime *prev, *next;
+};
+
+struct resource {
+    /* Must call runtime_forget, and must not call Lua. */
+    void (*release)(struct resource *resource);
+    struct resource *prev, *next;
+};
+
+/* Makes the state's runtime unless it has one. Raises on failure. */
+void runtime_open(lua_State *L);
+
+/* Raises if the state is closing, or if this process is a fork of the one that loaded tenure. */
+struct runtime *runtime_get(lua_State *L);
+
+/* In a forked child the threads are gone and the sockets are the parent's: touch nothing. */
+bool runtime_is_forked(void);
+
+void runtime_keep(struct runtime *runtime, struct resource *resource,
+                  void (*release)(struct resource *));
+void runtime_forget(struct runtime *runtime, struct resource *resource);
+
+/* Tells a foreign event loop, if there is one, that tenure.step has work. */
+void runtime_announce(struct runtime *runtime);
+
+/* Whether a __gc metamethod is running, which may have interrupted any allocation of ours. */
+static inline bool runtime_in_finalizer(lua_State *L)
+{
+    return lua_gc(L, LUA_GCISRUNNING) < 0;
+}

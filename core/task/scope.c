@@ -1,0 +1,35 @@
+#include "task/scope.h"
+
+#include "base/containers.h"
+
+void scope_join(struct scope *scope, struct scope_member *member,
+                void (*stop)(struct scope_member *))
+{
+    if (!scope)
+        return;
+    *member = (struct scope_member){.stop = stop, .scope = scope};
+    DL_APPEND(scope->members, member);
+    if (scope->cancelled)
+        stop(member);
+}
+
+void scope_leave(struct scope_member *member)
+{
+    struct scope *scope = member->scope;
+    if (!scope)
+        return;
+    DL_DELETE(scope->members, member);
+    member->scope = NULL;
+    if (!scope->members)
+        note_post(scope->changed);
+}
+
+void scope_cancel(struct scope *scope)
+{
+    if (scope->cancelled)
+        return;
+    scope->cancelled = true;
+    struct scope_member *member;
+    DL_FOREACH (scope->members, member)
+        member->stop(member);
+}

@@ -1,0 +1,34 @@
+/* A scope is the work of one term: the tasks and child processes that must stop when it ends. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/mailbox.h"
+
+struct scope_member {
+    /* Begins to stop the member, which calls scope_leave once it has. Must not call Lua, or leave
+     * the scope before it returns. */
+    void (*stop)(struct scope_member *member);
+    struct scope *scope;
+    struct scope_member *prev, *next;
+};
+
+/* Lives inside its owner, who keeps it until it has no members. */
+struct scope {
+    void *owner;
+    struct note *changed; /* posted when the last member leaves, and when a task fails */
+    /* Asked before a task resumes, so that none runs on a lease that lapsed while it slept. */
+    bool (*is_active)(const struct scope *scope);
+    uint64_t grace; /* how long a member may take to stop */
+    bool cancelled;
+    bool failed; /* one of its tasks raised an error, which has been logged */
+    struct scope_member *members;
+};
+
+/* A NULL scope is ignored. A member that joins a cancelled scope is stopped at once. */
+void scope_join(struct scope *scope, struct scope_member *member,
+                void (*stop)(struct scope_member *));
+void scope_leave(struct scope_member *member);
+
+void scope_cancel(struct scope *scope);

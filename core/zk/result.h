@@ -1,0 +1,29 @@
+/* How a ZooKeeper request can end. */
+#pragma once
+
+#include "base/error.h"
+
+enum zk_result {
+    ZK_OK,
+    /* The server refused, and changed nothing. */
+    ZK_NO_NODE,
+    ZK_NODE_EXISTS,
+    ZK_BAD_VERSION,
+    ZK_NOT_EMPTY,
+    ZK_NO_AUTH,
+    ZK_INVALID_ACL,
+    ZK_EPHEMERAL_PARENT,
+    ZK_REFUSED, /* for any other reason */
+    /* The request was never sent. */
+    ZK_DISCONNECTED,
+    ZK_REQUEST_TOO_LARGE,
+    ZK_NO_MEMORY,
+    /* The request was sent, and its reply is lost. A write may or may not have happened. */
+    ZK_CONNECTION_LOSS,
+    /* The reply to a read was above ZK_REPLY_LIMIT and was skipped. The connection is unharmed. */
+    ZK_REPLY_TOO_LARGE
+};
+
+/* Words the result for users, as in `cannot read /a: no such node`, and returns false. */
+bool zk_result_error(enum zk_result result, const char *verb, const char *path,
+                     struct error *error);

@@ -1,0 +1,79 @@
+/* A ZooKeeper session that outlives connections, and replaces itself when it expires.
+ * It lives on the control loop, and everything here needs the control lock. */
+#pragma once
+
+#include "base/loop.h"
+#include "zk/request.h"
+
+enum {
+    ZK_PASSWORD_SIZE = 16
+};
+
+/* What it takes to attach to a session. */
+struct zk_credentials {
+    int64_t id;
+    char password[ZK_PASSWORD_SIZE];
+};
+
+struct zk_options {
+    const char *servers;      /* "a:2181,b:2181/chroot" */
+    uint64_t session_timeout; /* to ask for; the server may grant another */
+    uint64_t base_delay;      /* of the back-off between rounds of connection attempts */
+    const char *digest;       /* "user:password", or NULL */
+    /* For new nodes. If NULL: the creator's alone with a digest, and open to all without. */
+    const struct ACL_vector *acl;
+    /* If set, nothing is opened: that session is ended, and then this one is ZK_CLOSED. */
+    const struct zk_credentials *end;
+};
+
+enum zk_state {
+    ZK_CONNECTING, /* it has never been connected */
+    /* All that was sent on earlier connections has happened or never will, and reads show which. */
+    ZK_CONNECTED,
+    ZK_SUSPENDED, /* the connection is gone, and its calls have ended in ZK_CONNECTION_LOSS */
+    /* The server expired the session, or none was reached for a whole timeout. Its ephemeral nodes
+     * are gone before the next ZK_CONNECTED, which brings a new id. */
+    ZK_LOST,
+    ZK_CLOSED
+};
+
+/* Lives inside its owner. A listener may remove itself, or any other, while it is being told. */
+struct zk_listener {
+    void (*changed)(struct zk_listener *listener, enum zk_state state);
+    /* Set it while there is something to undo on the server: a closing session then stays connected
+     * until the listener is removed, within its time limit. */
+    bool lingers;
+    struct zk_listener *prev, *next;
+};
+
+/* Starts to connect. The options are copied. Fails with "bad_address" or "no_memory". */
+struct zk_session *zk_session_open(const struct zk_options *options, struct error *error);
+
+/* Ends the session on the server if it can be reached, and reaches ZK_CLOSED within two seconds. */
+void zk_session_close(struct zk_session *session);
+
+/* The opener's last call: closes the session, and frees it once it is closed and has no listener.
+ * So whoever has a listener on it may go on using the pointer. */
+void zk_session_release(struct zk_session *session);
+
+void zk_listen(struct zk_session *session, struct zk_listener *listener,
+               void (*changed)(struct zk_listener *, enum zk_state));
+void zk_unlisten(struct zk_session *session, struct zk_listener *listener);
+
+enum zk_state zk_session_state(const struct zk_session *session);
+
+/* The id is 0 before the first connection and after ZK_LOST. */
+const struct zk_credentials *zk_session_credentials(const struct zk_session *session);
+
+/* The timeout that the server granted, or until then the one asked for. */
+uint64_t zk_session_timeout(const struct zk_session *session);
+
+/* The session's own copy of what it was opened with. */
+const struct zk_options *zk_session_options(const struct zk_session *session);
+
+/* Why it is not connected, naming the servers: for messages. Its code is "unreachable", or
+ * "closed" or "auth_failed" once the session is ZK_CLOSED. */
+void zk_session_trouble(const struct zk_session *session, struct error *error);
+
+/* Soon drops the present connection, which seems stalled, for one to the next server. */
+void zk_session_move(struct zk_session *session);
