@@ -185,7 +185,10 @@ void set_boolean(lua_State *L, const char *name, bool value)
 void define_type(lua_State *L, const char *name, const luaL_Reg *methods,
                  const luaL_Reg *metamethods)
 {
-    luaL_newmetatable(L, name);
+    if (!luaL_newmetatable(L, name)) {
+        lua_pop(L, 1);
+        return;
+    }
     set_string(L, "__metatable", name);
     lua_newtable(L);
     if (methods)

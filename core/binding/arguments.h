@@ -50,6 +50,6 @@ void set_integer(lua_State *L, const char *name, lua_Integer value);
 void set_boolean(lua_State *L, const char *name, bool value);
 
 /* Registers a userdata type whose metatable Lua code cannot reach, so that nothing can call its
- * metamethods out of turn. Either list may be NULL. */
+ * metamethods out of turn. Either list may be NULL. A type is registered only once. */
 void define_type(lua_State *L, const char *name, const luaL_Reg *methods,
                  const luaL_Reg *metamethods);

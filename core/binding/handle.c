@@ -5,6 +5,8 @@
 #include "base/clock.h"
 #include "base/containers.h"
 
+#define GUARD_TYPE "tenure.guard"
+
 /* The user values of a handle. */
 enum {
     PARENT = 1,
@@ -195,7 +197,10 @@ void handle_define(lua_State *L, const struct handle_class *class)
         {"__close", handle_close}, {"__gc", collect}, {NULL, NULL}};
     define_type(L, class->name, class->methods, metamethods);
     luaL_getmetatable(L, class->name);
-    lua_getfield(L, -1, "__index");
+    if (lua_getfield(L, -1, "__index") != LUA_TTABLE) { /* the module was loaded before */
+        lua_pop(L, 2);
+        return;
+    }
     lua_pushstring(L, class->name);
     lua_pushcclosure(L, close_method, 1);
     lua_setfield(L, -2, "close");
@@ -309,4 +314,29 @@ bool handle_push_callback(lua_State *L, const struct handle *handle, const char 
     if (!found)
         lua_pop(L, 1);
     return found;
+}
+
+static int close_guard(lua_State *L)
+{
+    if (lua_getiuservalue(L, 1, 1) == LUA_TUSERDATA && !runtime_is_forked())
+        handle_discard(L, lua_touserdata(L, -1));
+    return 0;
+}
+
+void handle_guard(lua_State *L, int index)
+{
+    index = lua_absindex(L, index);
+    define_type(L, GUARD_TYPE, NULL, (const luaL_Reg[]){{"__close", close_guard}, {NULL, NULL}});
+    lua_newuserdatauv(L, 0, 1);
+    lua_pushvalue(L, index);
+    lua_setiuservalue(L, -2, 1);
+    luaL_setmetatable(L, GUARD_TYPE);
+    lua_toclose(L, -1);
+}
+
+void handle_guard_dismiss(lua_State *L, int guard)
+{
+    guard = lua_absindex(L, guard);
+    lua_pushnil(L);
+    lua_setiuservalue(L, guard, 1);
 }

@@ -102,3 +102,8 @@ int handle_close(lua_State *L);
 
 /* Releases the handle at once, as for a constructor that failed. */
 void handle_discard(lua_State *L, struct handle *handle);
+
+/* For a constructor that can still fail, raise or be cancelled: pushes a to-be-closed guard that
+ * discards the handle at `index`, unless the guard is dismissed first. */
+void handle_guard(lua_State *L, int index);
+void handle_guard_dismiss(lua_State *L, int guard);

@@ -21,3 +21,11 @@ const char *check_path(lua_State *L, int index);
 const char *push_default_id(lua_State *L);
 
 void push_stat(lua_State *L, const struct Stat *stat);
+
+/* Reads the option "acl" into a list that lives on the stack, where it pushes one value. Returns
+ * NULL if the option is not set. */
+const struct ACL_vector *option_acl(lua_State *L, int options);
+
+/* zk:multi on the list of operations at stack index 2. `guards` are paths that must exist for it
+ * to be applied; if one does not, it fails with "not_leader". */
+int run_multi(lua_State *L, struct zookeeper *zk, const char *const guards[], size_t guard_count);

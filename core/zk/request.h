@@ -6,9 +6,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <zookeeper/zookeeper.jute.h> /* struct Stat and struct ACL_vector */
 
 #include "base/text.h"
+#include "zk/client.h" /* struct Stat and struct ACL_vector */
 #include "zk/result.h"
 
 struct zk_session;

@@ -75,5 +75,8 @@ const struct zk_options *zk_session_options(const struct zk_session *session);
  * "closed" or "auth_failed" once the session is ZK_CLOSED. */
 void zk_session_trouble(const struct zk_session *session, struct error *error);
 
-/* Soon drops the present connection, which seems stalled, for one to the next server. */
+/* Soon drops the present connection for one to the next server. */
 void zk_session_move(struct zk_session *session);
+
+/* Moves unless requests are still being answered, in which case a late reply is only queued. */
+void zk_session_move_if_stalled(struct zk_session *session);

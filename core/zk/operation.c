@@ -1,0 +1,212 @@
+#include "zk/operation.h"
+
+#include "base/clock.h"
+#include "base/containers.h"
+#include "base/control.h"
+#include "zk/prune.h"
+
+/* A parent that is a container may be reaped between two attempts. */
+enum {
+    MOST_PARENT_ATTEMPTS = 3
+};
+
+struct zk_operation {
+    struct zk_session *session; /* NULL once it has finished */
+    struct zk_plan plan;
+    struct note *finished;
+    struct zk_listener listener;
+    struct zk_turn turn;
+    struct zk_call call;
+    struct timer patience;
+    struct prune *prune;
+    unsigned retries, parent_attempts;
+    struct zk_outcome outcome;
+    void *kept; /* what the outcome's reply points to */
+};
+
+static const char *const verbs[] = {
+    [ZK_GET] = "read",      [ZK_EXISTS] = "look for", [ZK_CHILDREN] = "list", [ZK_SYNC] = "sync",
+    [ZK_CREATE] = "create", [ZK_SET] = "set",         [ZK_DELETE] = "delete", [ZK_CHECK] = "check"};
+
+static void detach(struct zk_operation *operation)
+{
+    if (!operation->session)
+        return;
+    prune_free(operation->prune);
+    zk_call_abandon(&operation->call);
+    zk_turn_cancel(operation->session, &operation->turn);
+    timer_stop(control_loop(), &operation->patience);
+    zk_unlisten(operation->session, &operation->listener);
+    operation->session = NULL;
+}
+
+static void finish(struct zk_operation *operation)
+{
+    detach(operation);
+    note_post(operation->finished);
+}
+
+static void fail(struct zk_operation *operation, enum zk_result result, size_t index)
+{
+    const struct zk_op *op = &operation->plan.ops[index];
+    operation->outcome.reply = (struct zk_reply){.result = result, .refused = index};
+    zk_result_error(result, verbs[op->type], op->path, &operation->outcome.error);
+    finish(operation);
+}
+
+static void give_up(struct zk_operation *operation)
+{
+    operation->outcome.reply.result = ZK_DISCONNECTED;
+    zk_session_trouble(operation->session, &operation->outcome.error);
+    finish(operation);
+}
+
+static size_t text_size(const char *text)
+{
+    return text ? strlen(text) + 1 : 0;
+}
+
+static char *keep_text(char **room, const char *text)
+{
+    char *copy = text ? *room : NULL;
+    if (text)
+        *room = stpcpy(copy, text) + 1;
+    return copy;
+}
+
+/* Copies the reply, with all that it points to in one block. */
+static bool keep(struct zk_operation *operation, const struct zk_reply *reply)
+{
+    size_t parts = operation->plan.multi ? operation->plan.count : 0;
+    size_t size = reply->data.size + text_size(reply->path) + 1;
+    for (size_t i = 0; i < reply->child_count; i++)
+        size += sizeof(char *) + text_size(reply->children[i]);
+    for (size_t i = 0; i < parts; i++)
+        size += sizeof *reply + text_size(reply->replies[i].path);
+    struct zk_reply *replies = operation->kept = malloc(size), *copy = &operation->outcome.reply;
+    if (!replies)
+        return false;
+    *copy = *reply;
+    copy->replies = replies;
+    copy->children = (char **)(replies + parts);
+    char *room = (char *)(copy->children + reply->child_count);
+    for (size_t i = 0; i < parts; i++) {
+        replies[i] = reply->replies[i];
+        replies[i].path = keep_text(&room, replies[i].path);
+    }
+    for (size_t i = 0; i < reply->child_count; i++)
+        copy->children[i] = keep_text(&room, reply->children[i]);
+    copy->path = keep_text(&room, reply->path);
+    if (reply->data.size > 0)
+        copy->data.data = memcpy(room, reply->data.data, reply->data.size);
+    return true;
+}
+
+static bool only_reads(const struct zk_plan *plan)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->ops[i].type >= ZK_CREATE && plan->ops[i].type != ZK_CHECK)
+            return false;
+    return true;
+}
+
+static void send_when_ready(struct zk_operation *operation);
+
+static void on_pruned(void *owner, const struct error *error)
+{
+    struct zk_operation *operation = owner;
+    operation->outcome.error = *error;
+    finish(operation);
+}
+
+static void on_reply(struct zk_call *call, const struct zk_reply *reply)
+{
+    struct zk_operation *operation = CONTAINER_OF(call, struct zk_operation, call);
+    const struct zk_plan *plan = &operation->plan;
+    if (reply->result == ZK_OK) {
+        if (keep(operation, reply))
+            finish(operation);
+        else
+            fail(operation, only_reads(plan) ? ZK_NO_MEMORY : ZK_CONNECTION_LOSS, 0);
+    } else if (reply->result == ZK_CONNECTION_LOSS && only_reads(plan)) {
+        if (operation->retries++ < plan->max_retries)
+            send_when_ready(operation);
+        else
+            fail(operation, ZK_DISCONNECTED, 0);
+    } else if (reply->result == ZK_NO_NODE && plan->ops->parents != ZK_PARENTS_NONE &&
+               operation->parent_attempts++ < MOST_PARENT_ATTEMPTS) {
+        send_when_ready(operation);
+    } else if (reply->result == ZK_NOT_EMPTY && plan->recursive) {
+        operation->prune = prune_start(operation->session, plan->ops, on_pruned, operation);
+        if (!operation->prune)
+            fail(operation, ZK_NO_MEMORY, 0);
+    } else {
+        fail(operation, reply->result, reply->refused);
+    }
+}
+
+static void send_now(struct zk_turn *turn)
+{
+    struct zk_operation *operation = CONTAINER_OF(turn, struct zk_operation, turn);
+    const struct zk_plan *plan = &operation->plan;
+    struct zk_op op = plan->ops[0];
+    if (operation->parent_attempts == 0)
+        op.parents = ZK_PARENTS_NONE;
+    timer_stop(control_loop(), &operation->patience);
+    enum zk_result result =
+        plan->multi
+            ? zk_send_multi(operation->session, plan->ops, plan->count, &operation->call, on_reply)
+            : zk_send(operation->session, &op, &operation->call, on_reply);
+    if (result != ZK_OK)
+        fail(operation, result, 0);
+}
+
+static void on_impatience(struct timer *timer)
+{
+    give_up(CONTAINER_OF(timer, struct zk_operation, patience));
+}
+
+/* Patience runs only while there is no connection: a full window always drains. */
+static void on_state(struct zk_listener *listener, enum zk_state state)
+{
+    struct zk_operation *operation = CONTAINER_OF(listener, struct zk_operation, listener);
+    if (operation->prune && state != ZK_CONNECTED)
+        fail(operation, ZK_CONNECTION_LOSS, 0);
+    else if (state == ZK_CLOSED)
+        give_up(operation);
+    else if (state == ZK_CONNECTED)
+        timer_stop(control_loop(), &operation->patience);
+    else if (!operation->patience.active)
+        timer_start(control_loop(), &operation->patience, clock_after(operation->plan.patience),
+                    on_impatience);
+}
+
+static void send_when_ready(struct zk_operation *operation)
+{
+    zk_turn_wait(operation->session, &operation->turn, send_now);
+}
+
+struct zk_operation *zk_operation_start(struct zk_session *session, const struct zk_plan *plan,
+                                        struct note *finished)
+{
+    struct zk_operation *operation = malloc(sizeof *operation);
+    if (!operation)
+        return NULL;
+    *operation = (struct zk_operation){.session = session, .plan = *plan, .finished = finished};
+    zk_listen(session, &operation->listener, on_state);
+    send_when_ready(operation);
+    on_state(&operation->listener, zk_session_state(session));
+    return operation;
+}
+
+const struct zk_outcome *zk_operation_outcome(const struct zk_operation *operation)
+{
+    return operation->session ? NULL : &operation->outcome;
+}
+
+void zk_operation_free(struct zk_operation *operation)
+{
+    detach(operation);
+    free(operation->kept);
+    free(operation);
+}

@@ -1,0 +1,80 @@
+/* What the files of this folder share about a session. */
+#pragma once
+
+#include "base/backoff.h"
+#include "zk/link.h"
+#include "zk/servers.h"
+
+/* The requests in flight, and those who wait to send. */
+struct window {
+    size_t size, requests, bytes;
+    struct zk_turn *turns;
+    struct job serve;
+};
+
+struct watches {
+    struct watched_path *paths;    /* by path */
+    struct watched_path *unwanted; /* still armed on the server */
+    struct zk_watch *next_told;
+    struct zk_turn disarm;
+};
+
+struct zk_session {
+    struct zk_options options;
+    struct ACL_vector acl;
+    struct servers servers;
+    enum zk_state state;
+    bool auth_failed;
+
+    struct zk_credentials credentials;
+    struct zk_credentials doomed; /* a session to end before opening another; id 0 if none */
+    uint64_t timeout;
+    int64_t last_zxid;
+
+    struct link *link;
+    uint64_t connected_at;
+    struct zk_call sync;
+    struct backoff backoff;
+    size_t failed_servers;  /* in this round */
+    unsigned slow_attempts; /* that timed out since the last success */
+    struct timer attempt, expiry, closing_limit;
+
+    bool closing, released;
+    struct job settle;
+    struct zk_listener *listeners, *next_told;
+
+    struct window window;
+    struct watches watches;
+    enum zk_result ancestor_result; /* why the last create could not make a parent */
+};
+
+/* Whether requests can be sent. The link knows that it has failed before the listeners are told. */
+static inline bool session_is_up(const struct zk_session *session)
+{
+    return session->state == ZK_CONNECTED && !session->link->failed && !session->link->parting;
+}
+
+/* session.c: has a closing or released session check whether it can finish. */
+void session_settle(struct zk_session *session);
+
+/* request.c: as zk_send, before the session is declared connected. */
+enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
+                            struct zk_call *call, zk_done done);
+
+/* request.c: removes all of the session's watches on the path from the server. */
+void request_disarm(struct zk_session *session, const char *path);
+
+/* request.c: a path from the server, as users see it. */
+const char *request_strip_chroot(const struct zk_session *session, const char *path);
+
+/* window.c */
+void window_open(struct zk_session *session);
+void window_count_request(struct zk_session *session, size_t size);
+void window_count_reply(struct zk_session *session, size_t request_size, size_t reply_size);
+
+/* watch.c: a read that names a watch pins its path until the reply. */
+void watches_pin(struct watched_path *path);
+void watches_unpin(struct zk_session *session, struct watched_path *path, enum zk_op_type read,
+                   enum zk_result result);
+void watches_fire(struct zk_session *session, const char *path, enum zk_event event);
+void watches_reset(struct zk_session *session);

@@ -1,0 +1,357 @@
+/* Turns operations into the C client's calls, and its completions into replies. */
+#include "base/containers.h"
+#include "zk/path.h"
+#include "zk/private.h"
+
+enum {
+    SERVER_PATH_SIZE = 3 * ZK_PATH_LIMIT, /* a chroot, a path, and a name that a recipe added */
+    SEQUENCE_SIZE = 12,
+    OP_OVERHEAD = 32,       /* bytes on the wire, at most, besides path, data and ACL */
+    REQUEST_OVERHEAD = 128, /* a header, and room for the stat with which the data is read back */
+    ERROR_THROTTLED = -127
+};
+
+struct zk_request {
+    struct zk_session *session;
+    struct zk_call *call;
+    struct expectation expectation;
+    struct watched_path *watched;
+    size_t size;
+    bool is_ancestor, had_ancestors;
+    /* A multi's. The client writes to the results until it completes. */
+    zoo_op_result_t *results;
+    struct zk_reply *replies;
+};
+
+static enum zk_result translate(int status)
+{
+    switch (status) {
+    case ZOK:
+        return ZK_OK;
+    case ZNONODE:
+        return ZK_NO_NODE;
+    case ZNODEEXISTS:
+        return ZK_NODE_EXISTS;
+    case ZBADVERSION:
+        return ZK_BAD_VERSION;
+    case ZNOTEMPTY:
+        return ZK_NOT_EMPTY;
+    case ZNOAUTH:
+        return ZK_NO_AUTH;
+    case ZINVALIDACL:
+        return ZK_INVALID_ACL;
+    case ZNOCHILDRENFOREPHEMERALS:
+        return ZK_EPHEMERAL_PARENT;
+    case FRAME_ERROR_TOO_LARGE:
+        return ZK_REPLY_TOO_LARGE;
+    case ZCONNECTIONLOSS:
+    case ZOPERATIONTIMEOUT:
+    case ZRUNTIMEINCONSISTENCY:
+    case ZSYSTEMERROR:
+    case ZCLOSING:
+    case ZSESSIONEXPIRED:
+    case ZSESSIONMOVED:
+    case ERROR_THROTTLED:
+        return ZK_CONNECTION_LOSS;
+    default:
+        return ZK_REFUSED;
+    }
+}
+
+const char *request_strip_chroot(const struct zk_session *session, const char *path)
+{
+    size_t size = strlen(session->servers.chroot);
+    if (strncmp(path, session->servers.chroot, size) != 0 || (path[size] && path[size] != '/'))
+        return path;
+    return path[size] ? path + size : "/";
+}
+
+static void complete(const void *context, int status, const struct Stat *stat,
+                     struct zk_reply *reply)
+{
+    struct zk_request *request = (struct zk_request *)context;
+    struct zk_session *session = request->session;
+    reply->result = translate(status);
+    if (stat)
+        reply->stat = *stat;
+    /* So a lost reply is always followed by a new connection, even if a server made it up. */
+    if (reply->result == ZK_CONNECTION_LOSS && !session->link->parting)
+        link_fail(session->link,
+                  status == ZOPERATIONTIMEOUT ? "the server went silent" : zerror(status));
+    if (request->is_ancestor && reply->result != ZK_NO_NODE)
+        session->ancestor_result = reply->result == ZK_NODE_EXISTS ? ZK_OK : reply->result;
+    if (request->had_ancestors && reply->result == ZK_NO_NODE && session->ancestor_result != ZK_OK)
+        reply->result = session->ancestor_result;
+    if (request->watched)
+        watches_unpin(session, request->watched, request->expectation.type, reply->result);
+    window_count_reply(session, request->size, reply->data.size + reply->child_count * 64);
+    struct zk_call *call = request->call;
+    if (call) {
+        call->request = NULL;
+        call->done(call, reply);
+    }
+    free(request);
+}
+
+static void on_void(int status, const void *context)
+{
+    complete(context, status, NULL, &(struct zk_reply){0});
+}
+
+static void on_synced(int status, const char *path, const void *context)
+{
+    (void)path;
+    on_void(status, context);
+}
+
+static void on_stat(int status, const struct Stat *stat, const void *context)
+{
+    complete(context, status, stat, &(struct zk_reply){0});
+}
+
+static void on_data(int status, const char *data, int size, const struct Stat *stat,
+                    const void *context)
+{
+    struct span bytes = size > 0 ? (struct span){data, (size_t)size} : span_of("");
+    complete(context, status, stat, &(struct zk_reply){.data = bytes});
+}
+
+static void on_children(int status, const struct String_vector *names, const struct Stat *stat,
+                        const void *context)
+{
+    complete(context, status, stat,
+             &(struct zk_reply){.children = names ? names->data : NULL,
+                                .child_count = names ? (size_t)names->count : 0});
+}
+
+static void on_created(int status, const char *path, const struct Stat *stat, const void *context)
+{
+    const struct zk_request *request = context;
+    complete(
+        context, status, stat,
+        &(struct zk_reply){.path = path ? request_strip_chroot(request->session, path) : NULL});
+}
+
+static void on_multi(int status, const void *context)
+{
+    const struct zk_request *request = context;
+    struct zk_reply reply = {.replies = request->replies};
+    for (size_t i = request->expectation.count; i-- > 0;) {
+        const zoo_op_result_t *result = &request->results[i];
+        if (result->err == status)
+            reply.refused = i;
+        if (status == ZOK && request->expectation.multi[i] == ZK_CREATE)
+            request->replies[i].path = request_strip_chroot(request->session, result->value);
+    }
+    complete(context, status, NULL, &reply);
+}
+
+static const struct ACL_vector *acl_of(const struct zk_session *session, const struct zk_op *op)
+{
+    if (op->acl || session->options.acl)
+        return op->acl ? op->acl : session->options.acl;
+    return session->options.digest ? &ZOO_CREATOR_ALL_ACL : &ZOO_OPEN_ACL_UNSAFE;
+}
+
+static int mode_of(const struct zk_op *op)
+{
+    if (op->container)
+        return ZOO_CONTAINER;
+    if (op->ephemeral)
+        return op->sequential ? ZOO_EPHEMERAL_SEQUENTIAL : ZOO_EPHEMERAL;
+    return op->sequential ? ZOO_PERSISTENT_SEQUENTIAL : ZOO_PERSISTENT;
+}
+
+/* Never NULL, which the client would store as a null that makes Curator throw. */
+static const char *data_of(const struct zk_op *op)
+{
+    return op->data.data ? op->data.data : "";
+}
+
+static size_t path_size(const struct zk_session *session, const struct zk_op *op)
+{
+    return strlen(session->servers.chroot) + strlen(op->path) + 1;
+}
+
+static size_t wire_size(const struct zk_session *session, const struct zk_op *op)
+{
+    size_t size = OP_OVERHEAD + path_size(session, op) + op->data.size;
+    const struct ACL_vector *acl = acl_of(session, op);
+    for (int i = 0; op->type == ZK_CREATE && i < acl->count; i++)
+        size += 12 + strlen(acl->data[i].id.scheme) + strlen(acl->data[i].id.id);
+    return size;
+}
+
+/* Writes the path with the chroot, in path_size bytes. */
+static char *write_path(const struct zk_session *session, const struct zk_op *op, char *path)
+{
+    bool is_chroot = session->servers.chroot[0] && !op->path[1] && !op->sequential;
+    stpcpy(stpcpy(path, session->servers.chroot), is_chroot ? "" : op->path);
+    return path;
+}
+
+static struct zk_request *new_request(struct zk_session *session, size_t size, size_t extra)
+{
+    struct zk_request *request = malloc(sizeof *request + extra);
+    if (request)
+        *request = (struct zk_request){.session = session, .size = size};
+    return request;
+}
+
+/* Takes the client's answer to a call. */
+static enum zk_result launch(struct zk_request *request, int status, struct zk_call *call,
+                             zk_done done)
+{
+    if (status != ZOK) {
+        free(request);
+        return status == ZMARSHALLINGERROR || status == ZSYSTEMERROR ? ZK_NO_MEMORY : ZK_REFUSED;
+    }
+    if (call)
+        *call = (struct zk_call){done, request};
+    request->call = call;
+    if (request->watched)
+        watches_pin(request->watched);
+    window_count_request(request->session, request->size);
+    link_expect(request->session->link, &request->expectation);
+    return ZK_OK;
+}
+
+static int call_client(struct zk_request *request, const struct zk_op *op, const char *path)
+{
+    struct link *link = request->session->link;
+    watcher_fn watcher = op->watch ? link_watcher : NULL;
+    request->expectation.type = op->type;
+    switch (op->type) {
+    case ZK_GET:
+        return zoo_awget(link->client, path, watcher, link, on_data, request);
+    case ZK_EXISTS:
+        return zoo_awexists(link->client, path, watcher, link, on_stat, request);
+    case ZK_CHILDREN:
+        return zoo_awget_children2(link->client, path, watcher, link, on_children, request);
+    case ZK_SYNC:
+        return zoo_async(link->client, path, on_synced, request);
+    case ZK_CREATE:
+        return zoo_acreate2(link->client, path, data_of(op), (int)op->data.size,
+                            acl_of(request->session, op), mode_of(op), on_created, request);
+    case ZK_SET:
+        return zoo_aset(link->client, path, data_of(op), (int)op->data.size, op->version, on_stat,
+                        request);
+    case ZK_DELETE:
+        return zoo_adelete(link->client, path, op->version, on_void, request);
+    default:
+        return ZBADARGUMENTS;
+    }
+}
+
+/* The chroot is always made persistent: other clients may count on it. */
+static void send_ancestors(struct zk_session *session, const struct zk_op *op, char *path)
+{
+    const char *chroot_end = path + strlen(session->servers.chroot);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        struct zk_op create = {.type = ZK_CREATE, .acl = op->acl};
+        create.container = op->parents == ZK_PARENTS_CONTAINERS && slash > chroot_end;
+        struct zk_request *request = new_request(session, OP_OVERHEAD + (size_t)(slash - path), 0);
+        if (!request)
+            return;
+        request->is_ancestor = true;
+        *slash = '\0';
+        launch(request, call_client(request, &create, path), NULL, NULL);
+        *slash = '/';
+    }
+}
+
+enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
+                            struct zk_call *call, zk_done done)
+{
+    char path[SERVER_PATH_SIZE];
+    size_t size = REQUEST_OVERHEAD + wire_size(session, op);
+    if (size > ZK_REQUEST_LIMIT || path_size(session, op) > sizeof path)
+        return ZK_REQUEST_TOO_LARGE;
+    write_path(session, op, path);
+    if (op->parents != ZK_PARENTS_NONE)
+        send_ancestors(session, op, path);
+    struct zk_request *request = new_request(session, size, 0);
+    if (!request)
+        return ZK_NO_MEMORY;
+    request->had_ancestors = op->parents != ZK_PARENTS_NONE;
+    request->watched = op->watch ? op->watch->path : NULL;
+    return launch(request, call_client(request, op, path), call, done);
+}
+
+enum zk_result zk_send(struct zk_session *session, const struct zk_op *op, struct zk_call *call,
+                       zk_done done)
+{
+    return session_is_up(session) ? request_send(session, op, call, done) : ZK_DISCONNECTED;
+}
+
+/* Only these four: the client aborts on the reply to a container, and refuses a create2. */
+static void describe(const struct zk_session *session, const struct zk_op *op, char *path,
+                     struct Stat *stat, zoo_op_t *described)
+{
+    int size = (int)op->data.size;
+    if (op->type == ZK_CREATE) /* the path is serialised before the reply overwrites it */
+        zoo_create_op_init(described, path, data_of(op), size, acl_of(session, op), mode_of(op),
+                           path, (int)(path_size(session, op) + SEQUENCE_SIZE));
+    else if (op->type == ZK_SET)
+        zoo_set_op_init(described, path, data_of(op), size, op->version, stat);
+    else if (op->type == ZK_DELETE)
+        zoo_delete_op_init(described, path, op->version);
+    else
+        zoo_check_op_init(described, path, op->version);
+}
+
+enum zk_result zk_send_multi(struct zk_session *session, const struct zk_op *ops, size_t count,
+                             struct zk_call *call, zk_done done)
+{
+    if (!session_is_up(session))
+        return ZK_DISCONNECTED;
+    size_t size = REQUEST_OVERHEAD, text_size = count;
+    for (size_t i = 0; i < count; i++) {
+        size += wire_size(session, &ops[i]);
+        text_size += path_size(session, &ops[i]) + SEQUENCE_SIZE;
+    }
+    if (size > ZK_REQUEST_LIMIT)
+        return ZK_REQUEST_TOO_LARGE;
+    size_t each = sizeof(zoo_op_result_t) + sizeof(struct zk_reply) + sizeof(zoo_op_t);
+    struct zk_request *request = new_request(session, size, count * each + text_size);
+    if (!request)
+        return ZK_NO_MEMORY;
+    request->results = memset(request + 1, 0, count * each);
+    request->replies = (struct zk_reply *)(request->results + count);
+    zoo_op_t *described = (zoo_op_t *)(request->replies + count);
+    uint8_t *types = (uint8_t *)(described + count);
+    char *path = (char *)types + count;
+    for (size_t i = 0; i < count; i++) {
+        types[i] = (uint8_t)ops[i].type;
+        describe(session, &ops[i], write_path(session, &ops[i], path), &request->replies[i].stat,
+                 &described[i]);
+        path += path_size(session, &ops[i]) + SEQUENCE_SIZE;
+    }
+    request->expectation = (struct expectation){.multi = types, .count = count};
+    return launch(request,
+                  zoo_amulti(session->link->client, (int)count, described, request->results,
+                             on_multi, request),
+                  call, done);
+}
+
+void request_disarm(struct zk_session *session, const char *path)
+{
+    char full[SERVER_PATH_SIZE];
+    struct zk_op op = {.type = ZK_DELETE, .path = path}; /* its reply is as bare as a delete's */
+    struct zk_request *request = new_request(session, wire_size(session, &op), 0);
+    if (!request)
+        return;
+    request->expectation.type = op.type;
+    /* zoo_aremove_watches would leave the watch on the server. The completion is declared as a
+     * pointer to a function pointer, but called as the function. */
+    int status = zoo_aremove_all_watches(session->link->client, write_path(session, &op, full),
+                                         ZWATCHTYPE_ANY, 0, (void_completion_t *)on_void, request);
+    launch(request, status, NULL, NULL);
+}
+
+void zk_call_abandon(struct zk_call *call)
+{
+    if (call->request)
+        call->request->call = NULL;
+    call->request = NULL;
+}
