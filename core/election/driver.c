@@ -1,0 +1,155 @@
+#include "election/driver.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/containers.h"
+#include "base/control.h"
+#include "zk/path.h"
+
+enum {
+    FULL_PATH_SIZE = ZK_PATH_LIMIT + sizeof LEASE_SUFFIX + NODE_NAME_SIZE + 1
+};
+
+static void step(struct driver *driver, const struct contender_event *event);
+
+static enum contender_slot number_of(const struct driver_slot *slot)
+{
+    return (enum contender_slot)(slot - slot->driver->slots);
+}
+
+static void on_reply(struct zk_call *call, const struct zk_reply *reply)
+{
+    struct driver_slot *slot = CONTAINER_OF(call, struct driver_slot, call);
+    if (reply->result != ZK_CONNECTION_LOSS)
+        step(slot->driver, &(struct contender_event){
+                               .type = CONTENDER_REPLY, .slot = number_of(slot), .reply = reply});
+}
+
+static void on_watch(struct zk_watch *watch, enum zk_event event)
+{
+    struct driver_slot *slot = CONTAINER_OF(watch, struct driver_slot, watch);
+    /* Spent, unless a read is about to arm it again. Many contenders may share its path. */
+    if (!zk_call_is_busy(&slot->call))
+        zk_watch_remove(slot->driver->session, watch);
+    step(slot->driver, &(struct contender_event){
+                           .type = CONTENDER_WATCH, .slot = number_of(slot), .watch = event});
+}
+
+static void drop(struct driver *driver, struct driver_slot *slot)
+{
+    zk_call_abandon(&slot->call);
+    zk_watch_remove(driver->session, &slot->watch);
+}
+
+static enum zk_result perform(struct driver *driver, const struct contender_request *request)
+{
+    struct driver_slot *slot = &driver->slots[request->slot];
+    struct zk_op ops[CONTENDER_MOST_OPS];
+    char paths[CONTENDER_MOST_OPS][FULL_PATH_SIZE];
+    for (size_t i = 0; i < request->count; i++) {
+        const struct contender_op *op = &request->ops[i];
+        char *end = stpcpy(paths[i], op->in_lease ? driver->lease_path : driver->path);
+        if (op->name)
+            stpcpy(stpcpy(end, "/"), op->name);
+        bool queues = op->type == ZK_CREATE && !op->in_lease;
+        ops[i] = (struct zk_op){.type = op->type,
+                                .path = paths[i],
+                                .data = op->type == ZK_DELETE ? (struct span){0} : op->data,
+                                .version = op->version,
+                                .ephemeral = queues,
+                                .sequential = queues,
+                                .parents = op->parents ? ZK_PARENTS_CONTAINERS : ZK_PARENTS_NONE};
+    }
+    if (request->count > 1)
+        return zk_send_multi(driver->session, ops, request->count, &slot->call, on_reply);
+    if (request->slot >= SLOT_QUEUE) {
+        /* A slot is dropped before it turns to another path. */
+        if (!slot->watch.path && !zk_watch_add(driver->session, &slot->watch, paths[0], on_watch))
+            return ZK_NO_MEMORY;
+        ops[0].watch = &slot->watch;
+    }
+    return zk_send(driver->session, ops, &slot->call, on_reply);
+}
+
+static void on_tick(struct timer *timer)
+{
+    driver_tell(CONTAINER_OF(timer, struct driver, tick), CONTENDER_TICK);
+}
+
+static void step(struct driver *driver, const struct contender_event *event)
+{
+    struct contender_actions actions;
+    contender_step(&driver->contender, event, clock_now(), &actions);
+    driver->stepped(driver, &actions);
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        if (actions.dropped & 1U << slot)
+            drop(driver, &driver->slots[slot]);
+    for (size_t i = 0; i < actions.count; i++) {
+        /* To the contender, a request that could not be sent is one whose reply was lost. Those
+         * after it must not overtake it. */
+        if (perform(driver, &actions.requests[i]) != ZK_OK) {
+            zk_session_move(driver->session);
+            break;
+        }
+    }
+    if (actions.stalled)
+        zk_session_move_if_stalled(driver->session);
+    timer_start(control_loop(), &driver->tick, actions.tick_at, on_tick);
+}
+
+void driver_tell(struct driver *driver, enum contender_event_type type)
+{
+    step(driver, &(struct contender_event){.type = type});
+}
+
+static void on_connected(struct zk_turn *turn)
+{
+    struct driver *driver = CONTAINER_OF(turn, struct driver, turn);
+    step(driver,
+         &(struct contender_event){.type = CONTENDER_CONNECTED,
+                                   .session_id = zk_session_credentials(driver->session)->id,
+                                   .session_timeout = zk_session_timeout(driver->session)});
+}
+
+static void on_state(struct zk_listener *listener, enum zk_state state)
+{
+    struct driver *driver = CONTAINER_OF(listener, struct driver, listener);
+    zk_turn_cancel(driver->session, &driver->turn);
+    if (state == ZK_CONNECTED && driver->contender.holder)
+        on_connected(&driver->turn); /* a renewal does not queue */
+    else if (state == ZK_CONNECTED)
+        zk_turn_wait(driver->session, &driver->turn, on_connected);
+    else
+        driver_tell(driver, state >= ZK_LOST ? CONTENDER_SESSION_LOST : CONTENDER_DISCONNECTED);
+}
+
+bool driver_start(struct driver *driver, struct zk_session *session, const char *path,
+                  void (*stepped)(struct driver *, const struct contender_actions *))
+{
+    size_t size = strlen(path) + 1;
+    driver->path = malloc(2 * size + strlen(LEASE_SUFFIX));
+    if (!driver->path)
+        return false;
+    driver->lease_path = stpcpy(driver->path, path) + 1;
+    stpcpy(stpcpy(driver->lease_path, path), LEASE_SUFFIX);
+    driver->session = session;
+    driver->stepped = stepped;
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        driver->slots[slot].driver = driver;
+    driver->listener.lingers = true;
+    zk_listen(session, &driver->listener, on_state);
+    if (zk_session_state(session) == ZK_CONNECTED)
+        zk_turn_wait(session, &driver->turn, on_connected);
+    return true;
+}
+
+void driver_stop(struct driver *driver)
+{
+    for (int slot = 0; slot < SLOT_COUNT; slot++)
+        drop(driver, &driver->slots[slot]);
+    timer_stop(control_loop(), &driver->tick);
+    zk_turn_cancel(driver->session, &driver->turn);
+    zk_unlisten(driver->session, &driver->listener);
+    free(driver->path);
+}

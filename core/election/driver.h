@@ -1,0 +1,33 @@
+/* Performs a contender's requests on a session and feeds it what comes back. Lives inside its
+ * owner, under the control lock. */
+#pragma once
+
+#include "election/contender.h"
+#include "zk/session.h"
+
+struct driver_slot {
+    struct driver *driver;
+    struct zk_call call;
+    struct zk_watch watch;
+};
+
+struct driver {
+    struct contender contender;
+    struct zk_session *session;
+    char *path, *lease_path;
+    /* Called after each step, before its requests are sent. It must not step the contender. */
+    void (*stepped)(struct driver *driver, const struct contender_actions *actions);
+
+    struct zk_listener listener;
+    struct zk_turn turn;
+    struct timer tick;
+    struct driver_slot slots[SLOT_COUNT];
+};
+
+/* The contender must have been initialised. Returns false without memory. */
+bool driver_start(struct driver *driver, struct zk_session *session, const char *path,
+                  void (*stepped)(struct driver *, const struct contender_actions *));
+
+void driver_tell(struct driver *driver, enum contender_event_type type);
+
+void driver_stop(struct driver *driver);

@@ -1,0 +1,65 @@
+/* Drives a contender on a session, and keeps its terms in step with whoever does the work.
+ * Everything here needs the control lock. */
+#pragma once
+
+#include "base/mailbox.h"
+#include "election/names.h"
+#include "zk/session.h"
+
+struct election_options {
+    const char *path; /* has passed election_path_check */
+    enum node_kind kind;
+    struct span id;
+    bool requeues; /* after a term that was taken, as a latch always does */
+    /* When to stop waiting behind live contenders, or for a connection; or NEVER. */
+    uint64_t deadline;
+    struct note *changed; /* posted when a term begins or ends, and when it has failed or left */
+};
+
+struct election_term {
+    int64_t token;
+    uint64_t grace; /* how long its work gets to stop */
+    char uuid[UUID_SIZE];
+    char node[NODE_NAME_SIZE];
+};
+
+/* Starts to contend. The options are copied. Returns NULL without memory. */
+struct election *election_open(struct zk_session *session, const struct election_options *options);
+
+/* Ends any term and leaves the queue for good, once a held term has been finished. */
+void election_close(struct election *election);
+
+/* Whether a closed election has left, or must wait for a connection to do so. */
+bool election_has_closed(const struct election *election);
+
+/* The opener's last call: declares all work stopped. It frees itself once it has left. */
+void election_release(struct election *election);
+
+/* Fills in the present term and returns true, if it leads now. */
+bool election_current_term(const struct election *election, struct election_term *term);
+
+/* Whether the term with that token is on now. Once false, it stays false. */
+bool election_term_is_active(const struct election *election, int64_t token);
+
+/* Says that work runs in the term, so that the lease is not let go before election_finish.
+ * Returns false if that term is already over. */
+bool election_hold(struct election *election, int64_t token);
+
+/* Ends the term, if it is still on. */
+void election_resign(struct election *election, int64_t token);
+
+/* Why the held term ended, as a word for users. */
+const char *election_end_reason(const struct election *election);
+
+/* The held term's work has stopped. After a failure, the contender rejoins after a back-off. */
+void election_finish(struct election *election, bool failed);
+
+/* Queues for one more term. Returns false if it was queued already, or cannot. */
+bool election_requeue(struct election *election);
+
+/* Why it has given up for good, or NULL. */
+const struct error *election_failure(const struct election *election);
+
+/* Leaves on behalf of a dead contender that used `uuid`, and then frees itself. A closing session
+ * waits for it. Returns false without memory. */
+bool election_execute(struct zk_session *session, const char *path, const char *uuid);

@@ -1,0 +1,59 @@
+/* The names and data of an election's nodes. They are a stored format, shared with Curator:
+ *
+ *   PATH/_c_<uuid>-t<lease in ms>-latch-<sequence>   a latch's queue node; data: its id
+ *   PATH/_c_<uuid>-t<lease in ms>-lock-<sequence>    a selector's or a lock's
+ *   PATH.lease                                       exists while held; data: a UUID asked to
+ * resign PATH.lease/<uuid>                                the record; data: the lease in ms, in
+ * decimal
+ *
+ * Curator's own queue nodes lack the t<lease>- part. Does no I/O. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+#define LEASE_SUFFIX ".lease"
+
+enum {
+    UUID_SIZE = 37,
+    UUID_STEM = 27, /* the part that all UUIDs of one contender share; a serial number follows */
+    NODE_NAME_SIZE = 256,
+    LEASE_TEXT_SIZE = 12,
+    ELECTION_ID_LIMIT = 64 * 1024
+};
+
+enum node_kind {
+    NODE_LATCH,
+    NODE_LOCK,
+    NODE_FOREIGN, /* a contender by other rules, such as kazoo's, which would ignore ours */
+    NODE_STRAY    /* no contender at all */
+};
+
+struct node_name {
+    enum node_kind kind;
+    /* The server's counter sticks at INT32_MAX or turns negative; both are given as INT32_MAX. */
+    int32_t sequence;
+    /* If the node is tenure's; otherwise "" and 0. */
+    char uuid[UUID_SIZE];
+    uint32_t lease_ms;
+};
+
+void node_name_parse(const char *name, struct node_name *parsed);
+
+/* The name without its sequence number. */
+void node_name_format(char name[NODE_NAME_SIZE], enum node_kind kind, const char *uuid,
+                      uint32_t lease_ms);
+
+bool uuid_is_valid(struct span text);
+
+/* A version 4 UUID. */
+void uuid_generate(char uuid[UUID_SIZE]);
+
+/* Returns 0 if the text is not a lease. */
+uint32_t lease_parse(struct span text);
+
+/* Refuses the root and paths that end in .lease, with "bad_path". */
+bool election_path_check(const char *path, struct error *error);
