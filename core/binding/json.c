@@ -182,12 +182,10 @@ static void mark_array(lua_State *L)
     lua_setmetatable(L, -2);
 }
 
-static bool push_nested(lua_State *L, json_t *value, int depth);
+static int push_nested(lua_State *L, void *subject);
 
-static bool push_container(lua_State *L, json_t *value, int depth)
+static void push_container(lua_State *L, json_t *value)
 {
-    if (depth > JSON_DEPTH_LIMIT)
-        return false;
     luaL_checkstack(L, 3, NULL);
     lua_createtable(L, (int)json_array_size(value), (int)json_object_size(value));
     if (json_is_array(value))
@@ -196,23 +194,21 @@ static bool push_container(lua_State *L, json_t *value, int depth)
     const char *key;
     json_t *item;
     json_array_foreach (value, index, item) {
-        if (!push_nested(L, item, depth))
-            return false;
+        push_nested(L, item);
         lua_rawseti(L, -2, (lua_Integer)index + 1);
     }
     json_object_foreach (value, key, item) {
-        if (!push_nested(L, item, depth))
-            return false;
+        push_nested(L, item);
         lua_setfield(L, -2, key);
     }
-    return true;
 }
 
-static bool push_nested(lua_State *L, json_t *value, int depth)
+static int push_nested(lua_State *L, void *subject)
 {
+    json_t *value = subject;
     if (json_is_array(value) || json_is_object(value))
-        return push_container(L, value, depth + 1);
-    if (json_is_string(value))
+        push_container(L, value);
+    else if (json_is_string(value))
         lua_pushlstring(L, json_string_value(value), json_string_length(value));
     else if (json_is_integer(value))
         lua_pushinteger(L, json_integer_value(value));
@@ -222,16 +218,17 @@ static bool push_nested(lua_State *L, json_t *value, int depth)
         lua_pushboolean(L, json_is_true(value));
     else
         lua_pushlightuserdata(L, NULL);
-    return true;
+    return 1;
 }
 
-bool push_json(lua_State *L, json_t *value)
+static void release_json(void *value)
 {
-    int top = lua_gettop(L);
-    if (push_nested(L, value, 0))
-        return true;
-    lua_settop(L, top);
-    return false;
+    json_decref(value);
+}
+
+int push_json(lua_State *L, json_t *value)
+{
+    return push_borrowed(L, value, push_nested, release_json);
 }
 
 static int push_text(lua_State *L, void *text)
@@ -252,24 +249,11 @@ static int encode(lua_State *L)
     return text ? push_borrowed(L, text, push_text, free) : luaL_error(L, "%s", error.message);
 }
 
-static int push_decoded(lua_State *L, void *value)
-{
-    if (push_json(L, value))
-        return 1;
-    return push_failuref(L, "bad_json", "bad JSON: it is nested more than %d deep",
-                         JSON_DEPTH_LIMIT);
-}
-
-static void release_json(void *value)
-{
-    json_decref(value);
-}
-
 static int decode(lua_State *L)
 {
     struct error error;
     json_t *value = json_text_read(check_bytes(L, 1), &error);
-    return value ? push_borrowed(L, value, push_decoded, release_json) : push_failure(L, &error);
+    return value ? push_json(L, value) : push_failure(L, &error);
 }
 
 static int array(lua_State *L)

@@ -6,14 +6,9 @@
 
 #include "base/error.h"
 
-enum {
-    JSON_DEPTH_LIMIT = 200
-};
-
 /* Converts the value at `index`, which errors call `name`. Never raises; returns NULL on failure.
  */
 json_t *to_json(lua_State *L, int index, const char *name, struct error *error);
 
-/* Pushes the value and returns true, or pushes nothing if it is nested too deeply. Raises without
- * memory. */
-bool push_json(lua_State *L, json_t *value);
+/* Pushes the value and gives up the reference to it, even if Lua raises. Returns 1. */
+int push_json(lua_State *L, json_t *value);

@@ -5,6 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool json_nests_within(json_t *value, int depth)
+{
+    if (depth == 0)
+        return !json_is_array(value) && !json_is_object(value);
+    size_t index;
+    const char *key;
+    json_t *item;
+    json_array_foreach (value, index, item)
+        if (!json_nests_within(item, depth - 1))
+            return false;
+    json_object_foreach (value, key, item)
+        if (!json_nests_within(item, depth - 1))
+            return false;
+    return true;
+}
+
 json_t *json_text_read(struct span text, struct error *error)
 {
     if (text.size >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0)
@@ -12,14 +28,16 @@ json_t *json_text_read(struct span text, struct error *error)
     json_error_t why;
     json_t *value =
         json_loadb(text.size ? text.data : "", text.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
-    if (value)
+    if (value && json_nests_within(value, JSON_DEPTH_LIMIT))
         return value;
-    /* jansson leaves the text empty after some failed allocations. */
-    if (!why.text[0] || json_error_code(&why) == json_error_out_of_memory)
-        error_no_memory(error);
+    if (value || (why.text[0] && json_error_code(&why) == json_error_stack_overflow))
+        error_set(error, "bad_json", "bad JSON: it is nested more than %d deep", JSON_DEPTH_LIMIT);
+    else if (!why.text[0] || json_error_code(&why) == json_error_out_of_memory)
+        error_no_memory(error); /* jansson leaves the text empty after some failed allocations */
     else
         error_set(error, "bad_json", "bad JSON at line %d, column %d: %s", why.line, why.column,
                   why.text);
+    json_decref(value);
     return NULL;
 }
 

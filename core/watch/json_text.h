@@ -6,6 +6,13 @@
 #include "base/error.h"
 #include "base/text.h"
 
+enum {
+    JSON_DEPTH_LIMIT = 200
+};
+
+/* Whether arrays and objects are nested at most `depth` deep. */
+bool json_nests_within(json_t *value, int depth);
+
 /* Reads any JSON value, after a byte order mark if there is one. Fails with "bad_json". */
 json_t *json_text_read(struct span text, struct error *error);
 

@@ -1,0 +1,60 @@
+/* A local copy of a node and, to some depth, of those below it.
+ *
+ * It lives on the control loop. These functions are for its owner's thread, and take the control
+ * lock themselves. */
+#pragma once
+
+#include "base/mailbox.h"
+#include "watch/feed.h"
+#include "watch/filter.h"
+#include "zk/session.h"
+
+struct cache_options {
+    unsigned max_depth; /* 0 is the root alone */
+    bool hides_root;    /* the root is neither counted nor reported */
+    bool drops_data;
+    bool has_reader;       /* the owner takes the changes */
+    bool skips_unreadable; /* below the root, a node that cannot be read is only logged */
+    struct filter filter;
+};
+
+enum cache_state {
+    CACHE_LOADING, /* it has never been complete */
+    CACHE_CURRENT,
+    CACHE_STALE, /* it is disconnected, or catching up */
+    CACHE_FAILED /* some node cannot be read, and is tried again after a back-off */
+};
+
+struct snapshots {
+    struct snapshot **items;
+    size_t count;
+};
+
+/* Takes over the filter, even if it fails. The note is posted when the state changes, and when
+ * there are changes for the reader. */
+struct cache *cache_open(struct zk_session *session, const char *root,
+                         struct cache_options *options, struct note *note, struct error *error);
+void cache_close(struct cache *cache);
+
+/* Unless the state is CACHE_CURRENT, `why` explains it. */
+enum cache_state cache_get_state(struct cache *cache, struct error *why);
+
+size_t cache_size(struct cache *cache);
+
+/* Each of these fails with "no_node", or with "not_ready" while it may just not be loaded yet. */
+
+/* Returns a reference. */
+struct snapshot *cache_get(struct cache *cache, const char *path, struct error *error);
+
+/* Lists the children of `parent`, or with NULL all nodes, in order of path. */
+bool cache_list(struct cache *cache, const char *parent, struct snapshots *list,
+                struct error *error);
+void snapshots_free(struct snapshots *list);
+
+/* The oldest change, which stays the cache's until cache_consume; or NULL, which takes no lock. The
+ * mark comes once, when the first load is over. */
+struct change *cache_peek(struct cache *cache);
+void cache_consume(struct cache *cache);
+
+/* How many changes are waiting. Takes no lock. */
+size_t cache_backlog(const struct cache *cache);

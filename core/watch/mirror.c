@@ -1,0 +1,441 @@
+/* Each node has a watch, and at most one read and one listing in flight. An event only marks what
+ * is wanted, so a storm of them costs no more than the replies can carry. */
+#include "watch/mirror.h"
+
+#include "base/clock.h"
+#include "base/control.h"
+#include "base/log.h"
+#include "zk/path.h"
+
+enum {
+    READ = 1,
+    LIST = 2
+};
+
+enum {
+    CLOSE_SLICE = 2048,
+    /* After a reconnect, data above this size is fetched only if its stat has changed. */
+    WORTH_A_PROBE = 4096
+};
+
+struct node *mirror_find(const struct mirror *mirror, const char *path)
+{
+    struct node *node;
+    HASH_FIND_STR(mirror->nodes, path, node);
+    return node;
+}
+
+static struct feed *feed_of(struct node *node)
+{
+    return mirror_shows(node->mirror, node) ? &node->mirror->feed : &node->mirror->hidden_feed;
+}
+
+static const struct Stat *stat_of(const struct node *node)
+{
+    return node->item ? &node->item->current->stat : NULL;
+}
+
+static bool keeps_data(const struct node *node)
+{
+    return !node->mirror->options.drops_data && mirror_shows(node->mirror, node);
+}
+
+/* The requests that it takes to know a node. */
+static unsigned requests_of(const struct node *node)
+{
+    return node->depth < node->mirror->options.max_depth ? READ | LIST : READ;
+}
+
+static unsigned in_flight(const struct node *node)
+{
+    return (zk_call_is_busy(&node->read) ? READ : 0) | (zk_call_is_busy(&node->list) ? LIST : 0);
+}
+
+static void on_turn(struct zk_turn *turn);
+
+static void want(struct node *node, unsigned requests)
+{
+    struct mirror *mirror = node->mirror;
+    node->wanted |= requests & requests_of(node);
+    if (node->before || !(node->wanted & ~in_flight(node)))
+        return;
+    DL_APPEND2(mirror->queue, node, before, after);
+    zk_turn_wait(mirror->session, &mirror->turn, on_turn);
+}
+
+static void dequeue(struct node *node)
+{
+    if (!node->before)
+        return;
+    DL_DELETE2(node->mirror->queue, node, before, after);
+    node->before = NULL;
+}
+
+static void set_owed(struct node *node, unsigned owed)
+{
+    node->mirror->owing -= node->owed != 0;
+    node->owed = owed & requests_of(node);
+    node->mirror->owing += node->owed != 0;
+}
+
+static bool counts_as_failing(const struct node *node)
+{
+    return node->failure != ZK_OK && !(node->parent && node->mirror->options.skips_unreadable);
+}
+
+static void set_failure(struct node *node, enum zk_result failure)
+{
+    node->mirror->failing -= counts_as_failing(node);
+    node->failure = failure;
+    node->mirror->failing += counts_as_failing(node);
+}
+
+/* Ends the handling of a reply or an event: tells the owner whatever is new. */
+static void announce(struct mirror *mirror)
+{
+    if (mirror->owing == 0 && !mirror->is_loaded) {
+        mirror->is_loaded = true;
+        feed_mark(&mirror->feed);
+    }
+    enum cache_state state = mirror_state(mirror, NULL);
+    if (state != mirror->announced || mirror->feed.count > 0)
+        note_post(mirror->note);
+    mirror->announced = state;
+}
+
+static void remove_node(struct node *node);
+
+/* The node no longer exists, and so nor does anything below it. */
+static void vacate(struct node *node)
+{
+    while (node->children)
+        remove_node(node->children);
+    if (!node->item)
+        return;
+    node->mirror->size -= mirror_shows(node->mirror, node);
+    feed_retire(feed_of(node), node->item);
+    node->item = NULL;
+}
+
+static void remove_node(struct node *node)
+{
+    struct mirror *mirror = node->mirror;
+    vacate(node);
+    dequeue(node);
+    set_owed(node, 0);
+    set_failure(node, ZK_OK);
+    zk_call_abandon(&node->read);
+    zk_call_abandon(&node->list);
+    zk_watch_remove(mirror->session, &node->watch);
+    if (node->parent)
+        DL_DELETE(node->parent->children, node);
+    HASH_DELETE(hh, mirror->nodes, node);
+    free(node);
+}
+
+/* If it is created again, its parent's listing will tell; the root has to look for itself. */
+static void lose(struct node *node)
+{
+    if (node->parent) {
+        remove_node(node);
+        return;
+    }
+    vacate(node);
+    node->probes = true;
+    want(node, READ);
+}
+
+static struct node *add_node(struct mirror *mirror, struct node *parent, const char *path)
+{
+    size_t size = strlen(path);
+    struct node *node = malloc(sizeof *node + size + 1);
+    if (!node)
+        return NULL;
+    *node =
+        (struct node){.mirror = mirror, .parent = parent, .depth = parent ? parent->depth + 1 : 0};
+    memcpy(node->path, path, size + 1);
+    HASH_ADD_KEYPTR(hh, mirror->nodes, node->path, size, node);
+    if (!HASH_ADDED(node)) {
+        free(node);
+        return NULL;
+    }
+    if (parent)
+        DL_APPEND(parent->children, node);
+    set_owed(node, !parent || (parent->owed & LIST) ? READ | LIST : 0);
+    want(node, READ | LIST);
+    return node;
+}
+
+static void on_retry(struct timer *timer)
+{
+    struct mirror *mirror = CONTAINER_OF(timer, struct mirror, retry);
+    for (struct node *node = mirror->nodes; node; node = node->hh.next)
+        if (node->failure != ZK_OK)
+            want(node, READ | LIST);
+}
+
+/* A failed request leaves no watch, and a change of ACL would fire none, so it takes a timer. */
+static void fail(struct node *node, unsigned request, enum zk_result result)
+{
+    struct mirror *mirror = node->mirror;
+    if (result == ZK_CONNECTION_LOSS || result == ZK_DISCONNECTED)
+        return;
+    struct error error;
+    zk_result_error(result, request == READ ? "read" : "list", node->path, &error);
+    if (node->failure == ZK_OK && !mirror->retry.active) {
+        log_warn("%s", error.message);
+        mirror->backoff.failures = 0;
+    }
+    set_failure(node, result);
+    node->failed |= request;
+    if (counts_as_failing(node))
+        mirror->failure = error;
+    set_owed(node, node->owed & ~(request == READ ? READ | LIST : LIST));
+    if (!mirror->retry.active)
+        timer_start(control_loop(), &mirror->retry, clock_after(backoff_next(&mirror->backoff)),
+                    on_retry);
+}
+
+static void succeed(struct node *node, unsigned requests)
+{
+    set_owed(node, node->owed & ~requests);
+    node->failed &= ~requests;
+    if (!node->failed)
+        set_failure(node, ZK_OK);
+}
+
+/* Versions start again in a node that is created again, so only zxids tell what has changed. */
+static void take_read(struct node *node, const struct zk_reply *reply, bool was_probe)
+{
+    const struct Stat *known = stat_of(node);
+    bool is_same_life = known && known->czxid == reply->stat.czxid;
+    if (is_same_life && known->mzxid == reply->stat.mzxid) {
+        succeed(node, READ);
+        return;
+    }
+    if (keeps_data(node) && was_probe) {
+        want(node, READ);
+        return;
+    }
+    struct snapshot *snapshot =
+        snapshot_new(node->path, &reply->stat, keeps_data(node) ? &reply->data : NULL);
+    struct feed_item *item = is_same_life ? node->item : calloc(1, sizeof *item);
+    if (!snapshot || !item) {
+        snapshot_drop(snapshot);
+        free(is_same_life ? NULL : item);
+        fail(node, READ, ZK_NO_MEMORY);
+        return;
+    }
+    if (!is_same_life) {
+        vacate(node);
+        node->item = item;
+        node->mirror->size += mirror_shows(node->mirror, node);
+        if (!zk_call_is_busy(&node->list))
+            want(node, LIST);
+    }
+    feed_set(feed_of(node), item, snapshot);
+    succeed(node, READ);
+}
+
+static void finish_reading(struct node *node, const struct zk_reply *reply, bool was_probe)
+{
+    struct mirror *mirror = node->mirror;
+    want(node, 0);
+    if (reply->result == ZK_OK) {
+        take_read(node, reply, was_probe);
+    } else if (reply->result != ZK_NO_NODE) {
+        fail(node, READ, reply->result);
+    } else if (node->parent || !was_probe) {
+        lose(node);
+    } else {
+        vacate(node); /* a probe leaves a watch on a missing node */
+        succeed(node, READ | LIST);
+    }
+    announce(mirror);
+}
+
+static void on_read(struct zk_call *call, const struct zk_reply *reply)
+{
+    finish_reading(CONTAINER_OF(call, struct node, read), reply, false);
+}
+
+static void on_probed(struct zk_call *call, const struct zk_reply *reply)
+{
+    finish_reading(CONTAINER_OF(call, struct node, read), reply, true);
+}
+
+/* Makes sure that a named child has a node, unless it is filtered out. */
+static enum zk_result take_name(struct node *parent, const char *name)
+{
+    struct mirror *mirror = parent->mirror;
+    char path[ZK_PATH_LIMIT + 1];
+    if (strlen(parent->path) + strlen(name) + 1 > ZK_PATH_LIMIT)
+        return ZK_REQUEST_TOO_LARGE;
+    stpcpy(stpcpy(stpcpy(path, parent->path), parent->path[1] ? "/" : ""), name);
+    struct node *child = mirror_find(mirror, path);
+    if (!child && !filter_accepts(&mirror->options.filter, path + mirror->prefix_size))
+        return ZK_OK;
+    if (!child && !(child = add_node(mirror, parent, path)))
+        return ZK_NO_MEMORY;
+    child->is_listed = true;
+    return ZK_OK;
+}
+
+static void take_listing(struct node *node, const struct zk_reply *reply)
+{
+    if (!node->item)
+        return; /* the read that finds the node will ask again */
+    if (stat_of(node)->czxid != reply->stat.czxid) {
+        want(node, READ);
+        return;
+    }
+    enum zk_result result = ZK_OK;
+    for (size_t i = 0; i < reply->child_count; i++) {
+        enum zk_result taken = take_name(node, reply->children[i]);
+        result = taken == ZK_OK ? result : taken;
+    }
+    struct node *child, *next;
+    DL_FOREACH_SAFE (node->children, child, next) {
+        if (child->is_listed)
+            child->is_listed = false;
+        else
+            remove_node(child);
+    }
+    if (result == ZK_OK)
+        succeed(node, LIST);
+    else
+        fail(node, LIST, result);
+}
+
+static void on_listed(struct zk_call *call, const struct zk_reply *reply)
+{
+    struct node *node = CONTAINER_OF(call, struct node, list);
+    struct mirror *mirror = node->mirror;
+    want(node, 0);
+    if (reply->result == ZK_OK)
+        take_listing(node, reply);
+    else if (reply->result == ZK_NO_NODE)
+        lose(node);
+    else
+        fail(node, LIST, reply->result);
+    announce(mirror);
+}
+
+static void on_fired(struct zk_watch *watch, enum zk_event event)
+{
+    struct node *node = CONTAINER_OF(watch, struct node, watch);
+    struct mirror *mirror = node->mirror;
+    if (mirror->is_closing)
+        return;
+    if (event == ZK_EVENT_DELETED) {
+        lose(node);
+        announce(mirror);
+    } else {
+        want(node, event == ZK_EVENT_CHILDREN ? LIST : READ);
+    }
+}
+
+static void send_request(struct node *node, unsigned request)
+{
+    struct zk_session *session = node->mirror->session;
+    struct zk_op op = {.type = ZK_CHILDREN, .path = node->path, .watch = &node->watch};
+    zk_done done = on_listed;
+    if (request == READ) {
+        op.type = keeps_data(node) && !node->probes ? ZK_GET : ZK_EXISTS;
+        done = op.type == ZK_GET ? on_read : on_probed;
+        node->probes = false;
+    }
+    node->wanted &= ~request;
+    /* The watch is added only now, which spreads the cost of a long listing. */
+    enum zk_result result =
+        node->watch.path || zk_watch_add(session, &node->watch, node->path, on_fired)
+            ? zk_send(session, &op, request == READ ? &node->read : &node->list, done)
+            : ZK_NO_MEMORY;
+    if (result != ZK_OK) {
+        fail(node, request, result);
+        announce(node->mirror);
+    }
+}
+
+static void on_turn(struct zk_turn *turn)
+{
+    struct mirror *mirror = CONTAINER_OF(turn, struct mirror, turn);
+    while (mirror->queue && zk_has_room(mirror->session)) {
+        struct node *node = mirror->queue;
+        dequeue(node);
+        for (unsigned request = READ; request <= LIST; request++)
+            if (node->wanted & ~in_flight(node) & request)
+                send_request(node, request);
+    }
+    if (mirror->queue)
+        zk_turn_wait(mirror->session, turn, on_turn);
+}
+
+/* No watch outlives its connection, so all is read again on the next. */
+static void on_session(struct zk_listener *listener, enum zk_state state)
+{
+    struct mirror *mirror = CONTAINER_OF(listener, struct mirror, listener);
+    if (mirror->is_closing)
+        return;
+    for (struct node *node = mirror->nodes; node && state == ZK_CONNECTED; node = node->hh.next) {
+        node->probes = node->item && node->item->current->data.size > WORTH_A_PROBE;
+        set_owed(node, READ | LIST);
+        want(node, READ | LIST);
+    }
+    announce(mirror);
+}
+
+enum cache_state mirror_state(const struct mirror *mirror, struct error *why)
+{
+    enum zk_state session = zk_session_state(mirror->session);
+    enum cache_state incomplete = mirror->is_loaded ? CACHE_STALE : CACHE_LOADING;
+    if (session != ZK_CONNECTED) {
+        if (why)
+            zk_session_trouble(mirror->session, why);
+        return session == ZK_CLOSED ? CACHE_FAILED : incomplete;
+    }
+    if (mirror->owing > 0) {
+        if (why)
+            error_set(why, "not_ready", "%.300s is still being read", mirror->root->path);
+        return incomplete;
+    }
+    if (mirror->failing > 0 && why)
+        *why = mirror->failure;
+    return mirror->failing > 0 ? CACHE_FAILED : CACHE_CURRENT;
+}
+
+bool mirror_open(struct mirror *mirror, struct zk_session *session, const char *root,
+                 const struct cache_options *options, struct note *note)
+{
+    mirror->session = session;
+    mirror->options = *options;
+    mirror->note = note;
+    mirror->prefix_size = root[1] ? strlen(root) + 1 : 1;
+    mirror->backoff = (struct backoff){.base = SECOND / 2, .limit = 30 * SECOND};
+    mirror->feed.has_reader = options->has_reader;
+    zk_listen(session, &mirror->listener, on_session);
+    mirror->root = add_node(mirror, NULL, root);
+    return mirror->root != NULL;
+}
+
+bool mirror_close_some(struct mirror *mirror)
+{
+    if (!mirror->is_closing) {
+        mirror->is_closing = true;
+        feed_close(&mirror->feed);
+        timer_stop(control_loop(), &mirror->retry);
+        zk_turn_cancel(mirror->session, &mirror->turn);
+        for (struct node *node = mirror->nodes; node; node = node->hh.next) {
+            zk_call_abandon(&node->read);
+            zk_call_abandon(&node->list);
+        }
+    }
+    /* The newest node has no children. */
+    for (int i = 0; i < CLOSE_SLICE && mirror->nodes; i++)
+        remove_node(ELMT_FROM_HH(mirror->nodes->hh.tbl, mirror->nodes->hh.tbl->tail));
+    if (mirror->nodes)
+        return false;
+    zk_unlisten(mirror->session, &mirror->listener);
+    filter_free(&mirror->options.filter);
+    return true;
+}
