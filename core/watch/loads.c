@@ -1,7 +1,5 @@
 #include "watch/loads.h"
 
-#include <stdbool.h>
-
 #include "base/containers.h"
 
 /* A key, such as a room, for which some member has a load. */

@@ -1,6 +1,10 @@
-/* Each node has a watch, and at most one read and one listing in flight. An event only marks what
- * is wanted, so a storm of them costs no more than the replies can carry. */
+/* One tree watch tells of every change, so a node that comes or goes costs no listing. (A mirror of
+ * one node uses one-shot watches instead, to be spared the events from below it.) An event only
+ * marks a read as wanted, and a node has at most one read and one listing in flight, so a storm of
+ * events takes no memory. Events and replies come in the order in which they happened. */
 #include "watch/mirror.h"
+
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/control.h"
@@ -38,6 +42,11 @@ static const struct Stat *stat_of(const struct node *node)
 static bool keeps_data(const struct node *node)
 {
     return !node->mirror->options.drops_data && mirror_shows(node->mirror, node);
+}
+
+static bool has_tree_watch(const struct mirror *mirror)
+{
+    return mirror->options.max_depth > 0;
 }
 
 /* The requests that it takes to know a node. */
@@ -105,11 +114,16 @@ static void announce(struct mirror *mirror)
 
 static void remove_node(struct node *node);
 
-/* The node no longer exists, and so nor does anything below it. */
-static void vacate(struct node *node)
+static void remove_children(struct node *node)
 {
     while (node->children)
         remove_node(node->children);
+}
+
+/* The node no longer exists, and so nor does anything below it. */
+static void vacate(struct node *node)
+{
+    remove_children(node);
     if (!node->item)
         return;
     node->mirror->size -= mirror_shows(node->mirror, node);
@@ -126,23 +140,34 @@ static void remove_node(struct node *node)
     set_failure(node, ZK_OK);
     zk_call_abandon(&node->read);
     zk_call_abandon(&node->list);
-    zk_watch_remove(mirror->session, &node->watch);
     if (node->parent)
         DL_DELETE(node->parent->children, node);
     HASH_DELETE(hh, mirror->nodes, node);
     free(node);
 }
 
-/* If it is created again, its parent's listing will tell; the root has to look for itself. */
-static void lose(struct node *node)
+static void succeed(struct node *node, unsigned requests)
+{
+    set_owed(node, node->owed & ~requests);
+    node->failed &= ~requests;
+    if (!node->failed)
+        set_failure(node, ZK_OK);
+}
+
+/* `is_guarded` says that a one-shot watch will tell if the node comes back. */
+static void lose(struct node *node, bool is_guarded)
 {
     if (node->parent) {
         remove_node(node);
         return;
     }
     vacate(node);
-    node->probes = true;
-    want(node, READ);
+    if (has_tree_watch(node->mirror) || is_guarded) {
+        succeed(node, READ | LIST);
+    } else {
+        node->probes = true; /* only that leaves a watch on a missing node */
+        want(node, READ);
+    }
 }
 
 static struct node *add_node(struct mirror *mirror, struct node *parent, const char *path)
@@ -162,7 +187,7 @@ static struct node *add_node(struct mirror *mirror, struct node *parent, const c
     if (parent)
         DL_APPEND(parent->children, node);
     set_owed(node, !parent || (parent->owed & LIST) ? READ | LIST : 0);
-    want(node, READ | LIST);
+    want(node, READ);
     return node;
 }
 
@@ -174,7 +199,7 @@ static void on_retry(struct timer *timer)
             want(node, READ | LIST);
 }
 
-/* A failed request leaves no watch, and a change of ACL would fire none, so it takes a timer. */
+/* No event tells of a change of ACL, so trying again takes a timer. */
 static void fail(struct node *node, unsigned request, enum zk_result result)
 {
     struct mirror *mirror = node->mirror;
@@ -196,12 +221,25 @@ static void fail(struct node *node, unsigned request, enum zk_result result)
                     on_retry);
 }
 
-static void succeed(struct node *node, unsigned requests)
+/* Returns false without memory. */
+static bool record(struct node *node, const struct zk_reply *reply, bool is_same_life)
 {
-    set_owed(node, node->owed & ~requests);
-    node->failed &= ~requests;
-    if (!node->failed)
-        set_failure(node, ZK_OK);
+    struct snapshot *snapshot =
+        snapshot_new(node->path, &reply->stat, keeps_data(node) ? &reply->data : NULL);
+    struct feed_item *item = is_same_life ? node->item : calloc(1, sizeof *item);
+    if (!snapshot || !item) {
+        snapshot_drop(snapshot);
+        free(is_same_life ? NULL : item);
+        return false;
+    }
+    if (!is_same_life) {
+        vacate(node);
+        node->item = item;
+        node->knows_children = false;
+        node->mirror->size += mirror_shows(node->mirror, node);
+    }
+    feed_set(feed_of(node), item, snapshot);
+    return true;
 }
 
 /* Versions start again in a node that is created again, so only zxids tell what has changed. */
@@ -209,48 +247,49 @@ static void take_read(struct node *node, const struct zk_reply *reply, bool was_
 {
     const struct Stat *known = stat_of(node);
     bool is_same_life = known && known->czxid == reply->stat.czxid;
-    if (is_same_life && known->mzxid == reply->stat.mzxid) {
-        succeed(node, READ);
-        return;
+    if (!is_same_life || known->mzxid != reply->stat.mzxid) {
+        if (keeps_data(node) && was_probe) {
+            want(node, READ);
+            return;
+        }
+        if (!record(node, reply, is_same_life)) {
+            fail(node, READ, ZK_NO_MEMORY);
+            return;
+        }
     }
-    if (keeps_data(node) && was_probe) {
-        want(node, READ);
-        return;
-    }
-    struct snapshot *snapshot =
-        snapshot_new(node->path, &reply->stat, keeps_data(node) ? &reply->data : NULL);
-    struct feed_item *item = is_same_life ? node->item : calloc(1, sizeof *item);
-    if (!snapshot || !item) {
-        snapshot_drop(snapshot);
-        free(is_same_life ? NULL : item);
-        fail(node, READ, ZK_NO_MEMORY);
-        return;
-    }
-    if (!is_same_life) {
-        vacate(node);
-        node->item = item;
-        node->mirror->size += mirror_shows(node->mirror, node);
-        if (!zk_call_is_busy(&node->list))
-            want(node, LIST);
-    }
-    feed_set(feed_of(node), item, snapshot);
+    if (node->owed && !node->knows_children)
+        set_owed(node, LIST);
     succeed(node, READ);
+    if (reply->stat.numChildren == 0) {
+        remove_children(node);
+        node->knows_children = true;
+        succeed(node, LIST);
+    } else if (!node->knows_children && !zk_call_is_busy(&node->list)) {
+        want(node, LIST);
+    }
+}
+
+/* Takes any result but success. */
+static void take_refusal(struct node *node, unsigned request, enum zk_result result, bool was_probe)
+{
+    if (result == ZK_NO_NODE) {
+        lose(node, was_probe);
+    } else if (result == ZK_REPLY_TOO_LARGE && !node->reads_alone) {
+        node->reads_alone = true;
+        want(node, request);
+    } else {
+        fail(node, request, result);
+    }
 }
 
 static void finish_reading(struct node *node, const struct zk_reply *reply, bool was_probe)
 {
     struct mirror *mirror = node->mirror;
-    want(node, 0);
-    if (reply->result == ZK_OK) {
+    want(node, 0); /* it may have had to wait for this reply */
+    if (reply->result == ZK_OK)
         take_read(node, reply, was_probe);
-    } else if (reply->result != ZK_NO_NODE) {
-        fail(node, READ, reply->result);
-    } else if (node->parent || !was_probe) {
-        lose(node);
-    } else {
-        vacate(node); /* a probe leaves a watch on a missing node */
-        succeed(node, READ | LIST);
-    }
+    else
+        take_refusal(node, READ, reply->result, was_probe);
     announce(mirror);
 }
 
@@ -264,43 +303,40 @@ static void on_probed(struct zk_call *call, const struct zk_reply *reply)
     finish_reading(CONTAINER_OF(call, struct node, read), reply, true);
 }
 
-/* Makes sure that a named child has a node, unless it is filtered out. */
-static enum zk_result take_name(struct node *parent, const char *name)
+/* Finds the node of a child, or adds one. Without an error, NULL means that it is filtered out. */
+static struct node *take_child(struct node *parent, const char *name, enum zk_result *error)
 {
     struct mirror *mirror = parent->mirror;
     char path[ZK_PATH_LIMIT + 1];
-    if (strlen(parent->path) + strlen(name) + 1 > ZK_PATH_LIMIT)
-        return ZK_REQUEST_TOO_LARGE;
+    if (parent->hh.keylen + 1 + strlen(name) > ZK_PATH_LIMIT) {
+        *error = ZK_PATH_TOO_LONG;
+        return NULL;
+    }
     stpcpy(stpcpy(stpcpy(path, parent->path), parent->path[1] ? "/" : ""), name);
     struct node *child = mirror_find(mirror, path);
-    if (!child && !filter_accepts(&mirror->options.filter, path + mirror->prefix_size))
-        return ZK_OK;
-    if (!child && !(child = add_node(mirror, parent, path)))
-        return ZK_NO_MEMORY;
-    child->is_listed = true;
-    return ZK_OK;
+    if (!child && filter_accepts(&mirror->options.filter, path + mirror->prefix_size) &&
+        !(child = add_node(mirror, parent, path)))
+        *error = ZK_NO_MEMORY;
+    return child;
 }
 
 static void take_listing(struct node *node, const struct zk_reply *reply)
 {
-    if (!node->item)
-        return; /* the read that finds the node will ask again */
-    if (stat_of(node)->czxid != reply->stat.czxid) {
-        want(node, READ);
-        return;
-    }
     enum zk_result result = ZK_OK;
-    for (size_t i = 0; i < reply->child_count; i++) {
-        enum zk_result taken = take_name(node, reply->children[i]);
-        result = taken == ZK_OK ? result : taken;
-    }
     struct node *child, *next;
+    for (size_t i = 0; i < reply->child_count; i++)
+        if ((child = take_child(node, reply->children[i], &result)))
+            child->is_listed = true;
     DL_FOREACH_SAFE (node->children, child, next) {
         if (child->is_listed)
             child->is_listed = false;
         else
             remove_node(child);
     }
+    /* An only child may be a link of a long chain, where round trips are what takes the time. */
+    if (reply->child_count == 1 && node->children && !node->children->item)
+        want(node->children, LIST);
+    node->knows_children = result == ZK_OK;
     if (result == ZK_OK)
         succeed(node, LIST);
     else
@@ -312,49 +348,66 @@ static void on_listed(struct zk_call *call, const struct zk_reply *reply)
     struct node *node = CONTAINER_OF(call, struct node, list);
     struct mirror *mirror = node->mirror;
     want(node, 0);
-    if (reply->result == ZK_OK)
+    if (reply->result != ZK_OK)
+        take_refusal(node, LIST, reply->result, false);
+    else if (node->item) /* or the read that finds the node will ask again */
         take_listing(node, reply);
-    else if (reply->result == ZK_NO_NODE)
-        lose(node);
-    else
-        fail(node, LIST, reply->result);
+    announce(mirror);
+}
+
+/* A parent that is not read yet will find the child itself. */
+static void take_newcomer(struct mirror *mirror, const char *path)
+{
+    const char *name = zk_path_name(path);
+    struct node *parent;
+    HASH_FIND(hh, mirror->nodes, path, MAX(name - 1 - path, 1), parent);
+    enum zk_result result = ZK_OK;
+    if (parent && parent->item && (requests_of(parent) & LIST))
+        take_child(parent, name, &result);
+    if (result != ZK_OK)
+        fail(parent, LIST, result);
+}
+
+static void on_event(struct zk_watch *watch, const char *path, enum zk_event event)
+{
+    struct mirror *mirror = CONTAINER_OF(watch, struct mirror, watch);
+    struct node *node = mirror_find(mirror, path);
+    if (node && event == ZK_EVENT_DELETED)
+        lose(node, false);
+    else if (node)
+        want(node, READ);
+    else if (event != ZK_EVENT_DELETED)
+        take_newcomer(mirror, path);
     announce(mirror);
 }
 
 static void on_fired(struct zk_watch *watch, enum zk_event event)
 {
-    struct node *node = CONTAINER_OF(watch, struct node, watch);
-    struct mirror *mirror = node->mirror;
-    if (mirror->is_closing)
-        return;
-    if (event == ZK_EVENT_DELETED) {
-        lose(node);
-        announce(mirror);
-    } else {
-        want(node, event == ZK_EVENT_CHILDREN ? LIST : READ);
-    }
+    on_event(watch, zk_watch_path(watch), event);
 }
 
-static void send_request(struct node *node, unsigned request)
+static enum zk_result send_request(struct node *node, unsigned request)
 {
-    struct zk_session *session = node->mirror->session;
-    struct zk_op op = {.type = ZK_CHILDREN, .path = node->path, .watch = &node->watch};
+    struct mirror *mirror = node->mirror;
+    struct zk_op op = {.type = ZK_CHILDREN, .path = node->path};
+    struct zk_call *call = &node->list;
     zk_done done = on_listed;
     if (request == READ) {
         op.type = keeps_data(node) && !node->probes ? ZK_GET : ZK_EXISTS;
+        call = &node->read;
         done = op.type == ZK_GET ? on_read : on_probed;
         node->probes = false;
     }
-    node->wanted &= ~request;
-    /* The watch is added only now, which spreads the cost of a long listing. */
-    enum zk_result result =
-        node->watch.path || zk_watch_add(session, &node->watch, node->path, on_fired)
-            ? zk_send(session, &op, request == READ ? &node->read : &node->list, done)
-            : ZK_NO_MEMORY;
-    if (result != ZK_OK) {
-        fail(node, request, result);
-        announce(node->mirror);
+    if (!has_tree_watch(mirror)) {
+        op.watch = &mirror->watch;
+        return zk_send(mirror->session, &op, call, done);
     }
+    enum zk_result result = zk_watch_arm_tree(mirror->session, &mirror->watch);
+    if (result != ZK_OK)
+        return result;
+    return op.type == ZK_EXISTS || node->reads_alone
+               ? zk_send(mirror->session, &op, call, done)
+               : zk_read_batched(mirror->session, op.type, op.path, call, done);
 }
 
 static void on_turn(struct zk_turn *turn)
@@ -363,12 +416,17 @@ static void on_turn(struct zk_turn *turn)
     while (mirror->queue && zk_has_room(mirror->session)) {
         struct node *node = mirror->queue;
         dequeue(node);
-        for (unsigned request = READ; request <= LIST; request++)
-            if (node->wanted & ~in_flight(node) & request)
-                send_request(node, request);
+        unsigned due = node->wanted & ~in_flight(node);
+        node->wanted &= ~due;
+        for (unsigned request = READ; request <= LIST; request++) {
+            enum zk_result result = due & request ? send_request(node, request) : ZK_OK;
+            if (result != ZK_OK)
+                fail(node, request, result);
+        }
     }
     if (mirror->queue)
         zk_turn_wait(mirror->session, turn, on_turn);
+    announce(mirror);
 }
 
 /* No watch outlives its connection, so all is read again on the next. */
@@ -379,8 +437,9 @@ static void on_session(struct zk_listener *listener, enum zk_state state)
         return;
     for (struct node *node = mirror->nodes; node && state == ZK_CONNECTED; node = node->hh.next) {
         node->probes = node->item && node->item->current->data.size > WORTH_A_PROBE;
+        node->knows_children = false;
         set_owed(node, READ | LIST);
-        want(node, READ | LIST);
+        want(node, node->parent ? READ : READ | LIST);
     }
     announce(mirror);
 }
@@ -415,7 +474,11 @@ bool mirror_open(struct mirror *mirror, struct zk_session *session, const char *
     mirror->feed.has_reader = options->has_reader;
     zk_listen(session, &mirror->listener, on_session);
     mirror->root = add_node(mirror, NULL, root);
-    return mirror->root != NULL;
+    if (!mirror->root)
+        return false;
+    want(mirror->root, LIST);
+    return has_tree_watch(mirror) ? zk_watch_add_tree(session, &mirror->watch, root, on_event)
+                                  : zk_watch_add(session, &mirror->watch, root, on_fired);
 }
 
 bool mirror_close_some(struct mirror *mirror)
@@ -425,6 +488,7 @@ bool mirror_close_some(struct mirror *mirror)
         feed_close(&mirror->feed);
         timer_stop(control_loop(), &mirror->retry);
         zk_turn_cancel(mirror->session, &mirror->turn);
+        zk_watch_remove(mirror->session, &mirror->watch);
         for (struct node *node = mirror->nodes; node; node = node->hh.next) {
             zk_call_abandon(&node->read);
             zk_call_abandon(&node->list);

@@ -13,15 +13,16 @@ struct node {
     struct feed_item *item; /* NULL while it is not known to exist */
     struct node *parent, *children, *prev, *next;
     struct node *before, *after; /* in the mirror's queue */
-    struct zk_watch watch;
     struct zk_call read, list;
     enum zk_result failure;
     uint16_t depth;
-    uint8_t wanted; /* the requests to send */
-    uint8_t owed;   /* those whose answers the mirror needs in order to be current */
-    uint8_t failed; /* those that failed last time */
-    bool probes;    /* the next read asks only for the stat */
-    bool is_listed; /* scratch, for comparing a listing */
+    uint8_t wanted;      /* the requests to send */
+    uint8_t owed;        /* those whose answers the mirror needs in order to be current */
+    uint8_t failed;      /* those that failed last time */
+    bool probes;         /* the next read asks only for the stat */
+    bool reads_alone;    /* a batch that it was in proved too large */
+    bool knows_children; /* as of this connection, whose events keep it so */
+    bool is_listed;      /* scratch, for comparing a listing */
     UT_hash_handle hh;
     char path[];
 };
@@ -31,6 +32,7 @@ struct mirror {
     struct cache_options options;
     struct note *note;
     struct zk_listener listener;
+    struct zk_watch watch;
     struct zk_turn turn;
     struct timer retry;
     struct backoff backoff;

@@ -56,15 +56,7 @@ static bool client_is_well(struct link *link, int status)
 
 void link_watcher(zhandle_t *client, int type, int state, const char *path, void *context)
 {
-    (void)client, (void)state;
-    struct link *link = context;
-    if (type == ZOO_SESSION_EVENT || link->failed)
-        return;
-    link->options.event(link->options.owner, path,
-                        type == ZOO_CREATED_EVENT   ? ZK_EVENT_CREATED
-                        : type == ZOO_DELETED_EVENT ? ZK_EVENT_DELETED
-                        : type == ZOO_CHANGED_EVENT ? ZK_EVENT_CHANGED
-                                                    : ZK_EVENT_CHILDREN);
+    (void)client, (void)type, (void)state, (void)path, (void)context;
 }
 
 /* Takes all that the client has written, or is waiting to write. */
@@ -120,6 +112,16 @@ void link_expect(struct link *link, struct expectation *expectation)
     loop_defer(control_loop(), &link->flush, flush);
 }
 
+void link_send_own(struct link *link, struct span frame, struct expectation *expectation)
+{
+    if (!link->failed)
+        collect(link);
+    if (!link->failed && !buffer_append(&link->outgoing, frame.data, frame.size))
+        fail_with_errno(link, ENOMEM);
+    if (!link->failed)
+        link_expect(link, expectation);
+}
+
 /* Hands the client the first `size` incoming bytes, which are whole frames. It reads one a call. */
 static void feed(struct link *link, size_t size, size_t frames)
 {
@@ -146,6 +148,24 @@ static void skip(struct link *link)
     link->skipping -= size;
 }
 
+/* The client would drop the events of a tree watch, so all are taken from the wire. It gets those
+ * that it may be waiting for, or its table of watches would only grow. */
+static void relay_event(struct link *link, size_t size)
+{
+    if (link->options.event(link->options.owner, link->screen.event_path, link->screen.event))
+        feed(link, size, 1);
+    else
+        link->skipping = size;
+}
+
+static void relay_own(struct link *link, size_t size)
+{
+    struct expectation *answered = link->screen.answered;
+    answered->answer(answered, link->screen.status,
+                     buffer_data(&link->incoming) + FRAME_HEADER_SIZE, size - FRAME_HEADER_SIZE);
+    link->skipping = size;
+}
+
 /* Passes on a run of sound frames, and returns whether more may follow. */
 static bool relay_run(struct link *link)
 {
@@ -164,7 +184,15 @@ static bool relay_run(struct link *link)
         link->skipping = size;
     }
     feed(link, run, frames);
-    if (verdict == FRAME_MALFORMED)
+    if (link->failed)
+        return false;
+    if (verdict == FRAME_EVENT)
+        relay_event(link, size);
+    else if (verdict == FRAME_OWN)
+        relay_own(link, size);
+    else if (verdict == FRAME_NO_TREES)
+        end(link, LINK_NO_TREES, "the server has no persistent watches");
+    else if (verdict == FRAME_MALFORMED)
         link_fail(link, link->greeted ? "the server sent a malformed reply"
                                       : "the server does not speak ZooKeeper's protocol");
     else if (verdict == FRAME_AUTH_FAILED)

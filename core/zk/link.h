@@ -17,6 +17,7 @@
 enum link_end {
     LINK_BROKEN,
     LINK_SESSION_GONE, /* it had expired, or it was ended as asked */
+    LINK_NO_TREES,     /* the server refused a tree watch */
     LINK_AUTH_FAILED
 };
 
@@ -30,7 +31,8 @@ struct link_options {
     void *owner;
     void (*greeted)(void *owner); /* the handshake succeeded */
     void (*ended)(void *owner);   /* `end` and `cause` say how; the owner must call link_close */
-    void (*event)(void *owner, const char *path, enum zk_event event);
+    /* Returns whether a read may have left a watch on that very path. */
+    bool (*event)(void *owner, struct span path, enum zk_event event);
 };
 
 /* Its session owns it. The fields above the gap are for reading. */
@@ -62,6 +64,10 @@ struct link *link_open(const struct link_options *options);
 /* Call after each request that the client accepted. */
 void link_expect(struct link *link, struct expectation *expectation);
 
+/* Sends a request that the client did not frame, behind those that it did. Not from inside one of
+ * the client's callbacks. If the link fails, `answer` is not called. */
+void link_send_own(struct link *link, struct span frame, struct expectation *expectation);
+
 /* Makes `ended` be called soon, with LINK_BROKEN. */
 void link_fail(struct link *link, const char *cause);
 
@@ -71,6 +77,6 @@ void link_part(struct link *link);
 /* Drops the connection, leaving the session to the server, and frees the link. */
 void link_close(struct link *link);
 
-/* The watcher to give the client, with the link as its context. One for all keeps the client's
- * cost of a session event from growing with the square of the number of watches. */
+/* The watcher to give the client, with the link as its context. It does nothing. One for all keeps
+ * the client's cost of a session event from growing with the square of the number of watches. */
 void link_watcher(zhandle_t *client, int type, int state, const char *path, void *context);

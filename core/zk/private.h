@@ -3,7 +3,13 @@
 
 #include "base/backoff.h"
 #include "zk/link.h"
+#include "zk/path.h"
 #include "zk/servers.h"
+
+enum {
+    SERVER_PATH_SIZE = 3 * ZK_PATH_LIMIT, /* a chroot, a path, and a name that a recipe added */
+    STATUS_NO_MEMORY = -9998              /* ours: no server sends it */
+};
 
 /* The requests in flight, and those who wait to send. */
 struct window {
@@ -17,6 +23,15 @@ struct watches {
     struct watched_path *unwanted; /* still armed on the server */
     struct zk_watch *next_told;
     struct zk_turn disarm;
+    size_t longest_tree; /* no path of a tree watch on this connection is longer */
+    bool lacks_trees;    /* a server has refused one */
+};
+
+/* The requests that we frame ourselves. */
+struct extras {
+    struct extra *pending;
+    struct extra *batch; /* the reads being gathered, and their frame so far */
+    struct buffer frame;
 };
 
 struct zk_session {
@@ -45,6 +60,7 @@ struct zk_session {
 
     struct window window;
     struct watches watches;
+    struct extras extras;
     enum zk_result ancestor_result; /* why the last create could not make a parent */
 };
 
@@ -61,11 +77,25 @@ void session_settle(struct zk_session *session);
 enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
                             struct zk_call *call, zk_done done);
 
-/* request.c: removes all of the session's watches on the path from the server. */
-void request_disarm(struct zk_session *session, const char *path);
+/* request.c: for a request that the client does not carry. Returns NULL without memory. */
+struct zk_request *request_begin(struct zk_session *session, size_t size, struct zk_call *call,
+                                 zk_done done);
+void request_complete(struct zk_request *request, int status, struct zk_reply *reply);
+
+/* request.c: writes the path as the server sees it, or returns false if that is too long. */
+bool request_full_path(const struct zk_session *session, const char *path,
+                       char full[SERVER_PATH_SIZE]);
 
 /* request.c: a path from the server, as users see it. */
 const char *request_strip_chroot(const struct zk_session *session, const char *path);
+
+/* extra.c: these send, and so are only for a turn's `ready`. */
+enum zk_result extra_watch_tree(struct zk_session *session, const char *path);
+void extra_disarm(struct zk_session *session, const char *path); /* watches of every kind */
+void extra_flush(struct zk_session *session);
+
+/* extra.c: the link is closed, so the replies are lost. */
+void extra_abort(struct zk_session *session);
 
 /* window.c */
 void window_open(struct zk_session *session);
@@ -76,5 +106,6 @@ void window_count_reply(struct zk_session *session, size_t request_size, size_t 
 void watches_pin(struct watched_path *path);
 void watches_unpin(struct zk_session *session, struct watched_path *path, enum zk_op_type read,
                    enum zk_result result);
-void watches_fire(struct zk_session *session, const char *path, enum zk_event event);
+bool watches_need_flag(const struct watched_path *path); /* for a read to arm the server */
+bool watches_fire(struct zk_session *session, const char *path, enum zk_event event);
 void watches_reset(struct zk_session *session);

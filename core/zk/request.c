@@ -4,7 +4,6 @@
 #include "zk/private.h"
 
 enum {
-    SERVER_PATH_SIZE = 3 * ZK_PATH_LIMIT, /* a chroot, a path, and a name that a recipe added */
     SEQUENCE_SIZE = 12,
     OP_OVERHEAD = 32,       /* bytes on the wire, at most, besides path, data and ACL */
     REQUEST_OVERHEAD = 128, /* a header, and room for the stat with which the data is read back */
@@ -42,6 +41,8 @@ static enum zk_result translate(int status)
         return ZK_INVALID_ACL;
     case ZNOCHILDRENFOREPHEMERALS:
         return ZK_EPHEMERAL_PARENT;
+    case STATUS_NO_MEMORY:
+        return ZK_NO_MEMORY;
     case FRAME_ERROR_TOO_LARGE:
         return ZK_REPLY_TOO_LARGE;
     case ZCONNECTIONLOSS:
@@ -91,6 +92,11 @@ static void complete(const void *context, int status, const struct Stat *stat,
         call->done(call, reply);
     }
     free(request);
+}
+
+void request_complete(struct zk_request *request, int status, struct zk_reply *reply)
+{
+    complete(request, status, NULL, reply);
 }
 
 static void on_void(int status, const void *context)
@@ -190,11 +196,37 @@ static char *write_path(const struct zk_session *session, const struct zk_op *op
     return path;
 }
 
+bool request_full_path(const struct zk_session *session, const char *path,
+                       char full[SERVER_PATH_SIZE])
+{
+    struct zk_op op = {.path = path};
+    return path_size(session, &op) <= SERVER_PATH_SIZE && write_path(session, &op, full);
+}
+
 static struct zk_request *new_request(struct zk_session *session, size_t size, size_t extra)
 {
     struct zk_request *request = malloc(sizeof *request + extra);
     if (request)
         *request = (struct zk_request){.session = session, .size = size};
+    return request;
+}
+
+static void count_in(struct zk_request *request, struct zk_call *call, zk_done done)
+{
+    if (call)
+        *call = (struct zk_call){done, request};
+    request->call = call;
+    if (request->watched)
+        watches_pin(request->watched);
+    window_count_request(request->session, request->size);
+}
+
+struct zk_request *request_begin(struct zk_session *session, size_t size, struct zk_call *call,
+                                 zk_done done)
+{
+    struct zk_request *request = new_request(session, size, 0);
+    if (request)
+        count_in(request, call, done);
     return request;
 }
 
@@ -206,12 +238,7 @@ static enum zk_result launch(struct zk_request *request, int status, struct zk_c
         free(request);
         return status == ZMARSHALLINGERROR || status == ZSYSTEMERROR ? ZK_NO_MEMORY : ZK_REFUSED;
     }
-    if (call)
-        *call = (struct zk_call){done, request};
-    request->call = call;
-    if (request->watched)
-        watches_pin(request->watched);
-    window_count_request(request->session, request->size);
+    count_in(request, call, done);
     link_expect(request->session->link, &request->expectation);
     return ZK_OK;
 }
@@ -219,7 +246,7 @@ static enum zk_result launch(struct zk_request *request, int status, struct zk_c
 static int call_client(struct zk_request *request, const struct zk_op *op, const char *path)
 {
     struct link *link = request->session->link;
-    watcher_fn watcher = op->watch ? link_watcher : NULL;
+    watcher_fn watcher = op->watch && watches_need_flag(op->watch->path) ? link_watcher : NULL;
     request->expectation.type = op->type;
     switch (op->type) {
     case ZK_GET:
@@ -332,21 +359,6 @@ enum zk_result zk_send_multi(struct zk_session *session, const struct zk_op *ops
                   zoo_amulti(session->link->client, (int)count, described, request->results,
                              on_multi, request),
                   call, done);
-}
-
-void request_disarm(struct zk_session *session, const char *path)
-{
-    char full[SERVER_PATH_SIZE];
-    struct zk_op op = {.type = ZK_DELETE, .path = path}; /* its reply is as bare as a delete's */
-    struct zk_request *request = new_request(session, wire_size(session, &op), 0);
-    if (!request)
-        return;
-    request->expectation.type = op.type;
-    /* zoo_aremove_watches would leave the watch on the server. The completion is declared as a
-     * pointer to a function pointer, but called as the function. */
-    int status = zoo_aremove_all_watches(session->link->client, write_path(session, &op, full),
-                                         ZWATCHTYPE_ANY, 0, (void_completion_t *)on_void, request);
-    launch(request, status, NULL, NULL);
 }
 
 void zk_call_abandon(struct zk_call *call)

@@ -33,6 +33,8 @@ enum zk_event {
  * Nothing stays armed across connections: read again on ZK_CONNECTED. */
 struct zk_watch {
     void (*fired)(struct zk_watch *watch, enum zk_event event);
+    /* In place of `fired`, for a tree watch. */
+    void (*fired_in_tree)(struct zk_watch *watch, const char *path, enum zk_event event);
     struct watched_path *path;
     struct zk_watch *prev, *next;
 };
@@ -40,6 +42,16 @@ struct zk_watch {
 /* The watch must be idle. Returns false without memory. */
 bool zk_watch_add(struct zk_session *session, struct zk_watch *watch, const char *path,
                   void (*fired)(struct zk_watch *, enum zk_event));
+
+/* As zk_watch_add, for a watch that hears of every node created, deleted or changed at the path or
+ * below it, in order with the replies. Servers may leave out nodes that the session cannot read. */
+bool zk_watch_add_tree(struct zk_session *session, struct zk_watch *watch, const char *path,
+                       void (*fired)(struct zk_watch *, const char *path, enum zk_event));
+
+/* Arms a tree watch for the rest of the connection, ahead of all later requests, unless it is armed
+ * already. Only from a turn's `ready`. If the server refuses, the session reconnects, and from then
+ * on this gives ZK_UNSUPPORTED. */
+enum zk_result zk_watch_arm_tree(struct zk_session *session, struct zk_watch *watch);
 
 /* Makes the watch idle. When the last one on a path goes, the server is told to forget it. */
 void zk_watch_remove(struct zk_session *session, struct zk_watch *watch);
@@ -108,6 +120,13 @@ enum zk_result zk_send(struct zk_session *session, const struct zk_op *op, struc
                        zk_done done);
 enum zk_result zk_send_multi(struct zk_session *session, const struct zk_op *ops, size_t count,
                              struct zk_call *call, zk_done done);
+
+/* As zk_send for a ZK_GET or ZK_CHILDREN, at a fraction of the server's cost: the reads leave
+ * together when the turn's `ready` returns, and so perhaps behind what else it sent. Only from
+ * there, and only once a tree watch is armed, which shows that the server is new enough. A listing
+ * has no stat, and ZK_REPLY_TOO_LARGE may be another read's fault. */
+enum zk_result zk_read_batched(struct zk_session *session, enum zk_op_type type, const char *path,
+                               struct zk_call *call, zk_done done);
 
 static inline bool zk_call_is_busy(const struct zk_call *call)
 {

@@ -14,7 +14,11 @@ static const struct {
     [ZK_REFUSED] = {"refused", "the server refused the request"},
     [ZK_DISCONNECTED] = {"unreachable", "ZooKeeper is not connected"},
     [ZK_REQUEST_TOO_LARGE] = {"too_large", "the request is above ZooKeeper's limit of 1 MB"},
+    [ZK_PATH_TOO_LONG] = {"too_large", "a path is above this client's limit of 4096 bytes"},
     [ZK_NO_MEMORY] = {"no_memory", "out of memory"},
+    [ZK_UNSUPPORTED] = {"unsupported",
+                        "that takes persistent watches: ZooKeeper 3.6 or later, with "
+                        "its default watch manager"},
     [ZK_CONNECTION_LOSS] = {"unknown_outcome",
                             "the connection broke before the reply, so it may have been done"},
     [ZK_REPLY_TOO_LARGE] = {"too_large", "the reply is above this client's limit of 64 MB"},

@@ -17,7 +17,9 @@ enum zk_result {
     /* The request was never sent. */
     ZK_DISCONNECTED,
     ZK_REQUEST_TOO_LARGE,
+    ZK_PATH_TOO_LONG,
     ZK_NO_MEMORY,
+    ZK_UNSUPPORTED,
     /* The request was sent, and its reply is lost. A write may or may not have happened. */
     ZK_CONNECTION_LOSS,
     /* The reply to a read was above ZK_REPLY_LIMIT and was skipped. The connection is unharmed. */

@@ -1,10 +1,8 @@
 #include "zk/screen.h"
 
-#include <endian.h>
-#include <string.h>
-
 #include "base/containers.h"
 #include "zk/session.h"
+#include "zk/wire.h"
 
 enum {
     XID_EVENT = -1,
@@ -19,47 +17,23 @@ enum {
     LONGEST_TIMEOUT_MS = 1000000000
 };
 
-struct cursor {
-    const char *at, *end;
-    bool sound;
-};
-
-static const char *take(struct cursor *cursor, size_t size)
-{
-    cursor->sound = cursor->sound && size <= (size_t)(cursor->end - cursor->at);
-    if (!cursor->sound)
-        return NULL;
-    cursor->at += size;
-    return cursor->at - size;
-}
-
-static int64_t take_number(struct cursor *cursor, size_t size)
-{
-    const char *bytes = take(cursor, size);
-    uint64_t value = bytes && (bytes[0] & 0x80) ? UINT64_MAX : 0;
-    for (size_t i = 0; bytes && i < size; i++)
-        value = value << 8 | (unsigned char)bytes[i];
-    return (int64_t)value;
-}
-
 static void require(struct cursor *cursor, bool condition)
 {
     cursor->sound = cursor->sound && condition;
 }
 
-static void take_text(struct cursor *cursor, bool is_path)
+static struct span take_text(struct cursor *cursor, bool is_path)
 {
-    size_t size = (size_t)take_number(cursor, 4);
-    const char *text = take(cursor, size);
-    require(cursor, text && size > 0 && !memchr(text, '\0', size) &&
-                        (is_path ? text[0] == '/' : !memchr(text, '/', size)));
+    struct span text = take_bytes(cursor);
+    require(cursor, text.size > 0 && !memchr(text.data, '\0', text.size) &&
+                        (is_path ? text.data[0] == '/' : !memchr(text.data, '/', text.size)));
+    return text;
 }
 
 static void take_body(struct cursor *cursor, enum zk_op_type type, bool in_multi)
 {
     if (type == ZK_GET) {
-        int64_t size = take_number(cursor, 4);
-        take(cursor, size == -1 ? 0 : (size_t)size);
+        take_bytes(cursor);
     } else if (type == ZK_CHILDREN) {
         int64_t count = take_number(cursor, 4);
         require(cursor, count >= 0);
@@ -69,16 +43,15 @@ static void take_body(struct cursor *cursor, enum zk_op_type type, bool in_multi
         take_text(cursor, true);
     }
     if (type != ZK_SYNC && type != ZK_DELETE && type != ZK_CHECK &&
-        !(type == ZK_CREATE && in_multi))
+        !((type == ZK_CREATE || type == ZK_CHILDREN) && in_multi))
         take(cursor, STAT_SIZE);
 }
 
 static void take_multi(struct cursor *cursor, const struct expectation *expected)
 {
-    static const int codes[] = {[ZK_CREATE] = ZOO_CREATE_OP,
-                                [ZK_SET] = ZOO_SETDATA_OP,
-                                [ZK_DELETE] = ZOO_DELETE_OP,
-                                [ZK_CHECK] = ZOO_CHECK_OP};
+    static const int codes[] = {
+        [ZK_GET] = ZOO_GETDATA_OP, [ZK_CHILDREN] = ZOO_GETCHILDREN_OP, [ZK_CREATE] = ZOO_CREATE_OP,
+        [ZK_SET] = ZOO_SETDATA_OP, [ZK_DELETE] = ZOO_DELETE_OP,        [ZK_CHECK] = ZOO_CHECK_OP};
     bool failed = false, explained = false;
     for (size_t i = 0; i <= expected->count && cursor->sound; i++) {
         int64_t code = take_number(cursor, 4);
@@ -88,6 +61,7 @@ static void take_multi(struct cursor *cursor, const struct expectation *expected
             break;
         if (code == MULTI_ERROR) {
             error = take_number(cursor, 4);
+            require(cursor, error != 0 || !expected->answer); /* reads fail one by one */
             failed = true;
             explained = explained || (error != 0 && error != ERROR_SKIPPED);
         } else {
@@ -110,14 +84,17 @@ static enum verdict judge_handshake(struct screen *screen, struct cursor *cursor
     return cursor->sound ? FRAME_SOUND : FRAME_MALFORMED;
 }
 
-static enum verdict judge_event(struct cursor *cursor)
+static enum verdict judge_event(struct screen *screen, struct cursor *cursor)
 {
+    static const enum zk_event events[] = {ZK_EVENT_CREATED, ZK_EVENT_DELETED, ZK_EVENT_CHANGED,
+                                           ZK_EVENT_CHILDREN};
     int64_t type = take_number(cursor, 4);
     if (cursor->sound && (type < 1 || type > 4)) /* not created, deleted, changed or children */
         return FRAME_NEEDLESS;
     take(cursor, 4);
-    take_text(cursor, true);
-    return cursor->sound ? FRAME_SOUND : FRAME_MALFORMED;
+    screen->event_path = take_text(cursor, true);
+    screen->event = cursor->sound ? events[type - 1] : ZK_EVENT_CHANGED;
+    return cursor->sound ? FRAME_EVENT : FRAME_MALFORMED;
 }
 
 static enum verdict judge_reply(struct screen *screen, struct cursor *cursor, bool whole)
@@ -125,16 +102,20 @@ static enum verdict judge_reply(struct screen *screen, struct cursor *cursor, bo
     int64_t xid = take_number(cursor, 4), zxid = take_number(cursor, 8);
     int64_t error = take_number(cursor, 4);
     if (whole && xid == XID_EVENT)
-        return judge_event(cursor);
+        return judge_event(screen, cursor);
     if (whole && (xid == XID_PING || xid == XID_AUTH))
         return xid == XID_AUTH && error != 0 ? FRAME_AUTH_FAILED : FRAME_SOUND;
+    /* An old server says so out of turn. One with the optimized watch manager throws. */
+    if (xid == XID_TREE_WATCH && (error == ZUNIMPLEMENTED || error == ZMARSHALLINGERROR))
+        return FRAME_NO_TREES;
     struct expectation *expected = screen->expected;
-    if (!expected || (xid < 0 && xid >= XID_SET_WATCHES))
+    if (!expected || (xid < 0 && xid >= XID_SET_WATCHES) ||
+        (expected->answer && xid != XID_TREE_WATCH && xid != XID_EXTRA))
         return FRAME_MALFORMED;
     DL_DELETE(screen->expected, expected);
     screen->replies++;
     if (!whole)
-        require(cursor, !expected->multi && expected->type <= ZK_CHILDREN);
+        require(cursor, expected->multi ? expected->answer != NULL : expected->type <= ZK_CHILDREN);
     else if (error == 0 && expected->multi)
         take_multi(cursor, expected);
     else if (error == 0)
@@ -143,13 +124,9 @@ static enum verdict judge_reply(struct screen *screen, struct cursor *cursor, bo
         return FRAME_MALFORMED;
     if (zxid > screen->last_zxid)
         screen->last_zxid = zxid;
-    return whole ? FRAME_SOUND : FRAME_TOO_LARGE;
-}
-
-static void put_int(char *at, int32_t value)
-{
-    uint32_t bytes = htobe32((uint32_t)value);
-    memcpy(at, &bytes, sizeof bytes);
+    screen->answered = expected;
+    screen->status = whole ? (int)error : FRAME_ERROR_TOO_LARGE;
+    return expected->answer ? FRAME_OWN : whole ? FRAME_SOUND : FRAME_TOO_LARGE;
 }
 
 enum verdict screen_frame(struct screen *screen, char *bytes, size_t available, size_t *size)

@@ -11,11 +11,19 @@ enum {
     FRAME_ERROR_TOO_LARGE = -9999 /* ours: no server sends it */
 };
 
+/* For the requests that we frame ourselves. The client counts from the time of day. */
+enum {
+    XID_TREE_WATCH = 1,
+    XID_EXTRA = 2
+};
+
 /* The reply that one request should get. */
 struct expectation {
     enum zk_op_type type;
     const uint8_t *multi; /* if not NULL, the type of each of `count` operations */
     size_t count;
+    /* Set if the client did not send the request, and so must not see the reply. */
+    void (*answer)(struct expectation *expectation, int status, char *body, size_t size);
     struct expectation *prev, *next;
 };
 
@@ -26,11 +34,20 @@ struct screen {
     struct expectation *expected; /* oldest first */
     int64_t last_zxid;
     size_t replies; /* to requests, so far */
+
+    /* What the last FRAME_OWN or FRAME_EVENT held. */
+    struct expectation *answered;
+    int status;
+    enum zk_event event;
+    struct span event_path;
 };
 
 enum verdict {
     FRAME_INCOMPLETE,
     FRAME_SOUND,
+    FRAME_EVENT,
+    FRAME_OWN,       /* it needs its `answer`; if it is too large, only the header need be there */
+    FRAME_NO_TREES,  /* the server has no tree watches */
     FRAME_NEEDLESS,  /* leave it out */
     FRAME_TOO_LARGE, /* its header now stands alone as an error reply; leave the rest out */
     FRAME_AUTH_FAILED,

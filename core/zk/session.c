@@ -33,6 +33,8 @@ static void drop_link(struct zk_session *session)
         return;
     if (session->credentials.id != 0)
         session->last_zxid = session->link->screen.last_zxid;
+    link_fail(session->link, "closed");
+    extra_abort(session);
     link_close(session->link);
     session->link = NULL;
     if (session->state == ZK_CONNECTED) {
@@ -117,9 +119,13 @@ static void on_greeted(void *owner)
         link_fail(session->link, "out of memory");
 }
 
-static void on_event(void *owner, const char *path, enum zk_event event)
+static bool on_event(void *owner, struct span path, enum zk_event event)
 {
-    watches_fire(owner, request_strip_chroot(owner, path), event);
+    char text[SERVER_PATH_SIZE];
+    if (path.size >= sizeof text)
+        return false; /* it cannot be a node that anyone here could read */
+    *(char *)mempcpy(text, path.data, path.size) = '\0';
+    return watches_fire(owner, request_strip_chroot(owner, text), event);
 }
 
 static void start_attempt(struct timer *timer);
@@ -154,6 +160,7 @@ static void on_ended(void *owner)
     log_printf(was_connected && !link->parting ? LOG_LEVEL_WARN : LOG_LEVEL_DEBUG,
                "no connection to ZooKeeper at %s: %s", current_server(session, server),
                link->cause);
+    session->watches.lacks_trees |= end == LINK_NO_TREES;
     session->auth_failed = end == LINK_AUTH_FAILED;
     if (session->auth_failed ||
         (end == LINK_SESSION_GONE && (session->closing || session->options.end))) {

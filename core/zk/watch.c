@@ -1,5 +1,11 @@
 /* Shares the server's one watch a path among all who are interested, and removes it after the
- * last. */
+ * last.
+ *
+ * Before 3.9 a server keeps one kind of watch for a connection and a path, so a one-shot watch
+ * would replace a tree watch. Where a tree is armed, reads therefore leave none, and their events
+ * are derived from the tree's; and the tree stays until nobody watches that path in any way. */
+#include <sys/param.h>
+
 #include "base/containers.h"
 #include "zk/private.h"
 
@@ -8,9 +14,16 @@ struct watched_path {
     struct zk_watch *watches;
     struct watched_path *prev, *next; /* among the unwanted */
     unsigned pins;
-    bool data_armed, children_armed;
+    bool data_armed, children_armed, tree_armed;
     char path[];
 };
+
+static struct watched_path *find(struct zk_session *session, const char *path, size_t size)
+{
+    struct watched_path *entry;
+    HASH_FIND(hh, session->watches.paths, path, size, entry);
+    return entry;
+}
 
 static void withdraw(struct zk_session *session, struct watched_path *path)
 {
@@ -32,7 +45,7 @@ static void disarm_unwanted(struct zk_turn *turn)
     struct zk_session *session = CONTAINER_OF(turn, struct zk_session, watches.disarm);
     while (session->watches.unwanted && zk_has_room(session)) {
         if (!session->closing) /* or they are about to go all at once */
-            request_disarm(session, session->watches.unwanted->path);
+            extra_disarm(session, session->watches.unwanted->path);
         forget(session, session->watches.unwanted);
     }
     if (session->watches.unwanted)
@@ -43,7 +56,7 @@ static void review(struct zk_session *session, struct watched_path *path)
 {
     if (path->watches || path->pins > 0)
         return;
-    if (!path->data_armed && !path->children_armed) {
+    if (!path->data_armed && !path->children_armed && !path->tree_armed) {
         forget(session, path);
     } else if (!path->prev) {
         DL_APPEND(session->watches.unwanted, path);
@@ -55,8 +68,7 @@ bool zk_watch_add(struct zk_session *session, struct zk_watch *watch, const char
                   void (*fired)(struct zk_watch *, enum zk_event))
 {
     size_t size = strlen(path);
-    struct watched_path *entry;
-    HASH_FIND(hh, session->watches.paths, path, size, entry);
+    struct watched_path *entry = find(session, path, size);
     if (!entry) {
         entry = calloc(1, sizeof *entry + size + 1);
         if (!entry)
@@ -73,6 +85,28 @@ bool zk_watch_add(struct zk_session *session, struct zk_watch *watch, const char
     /* At the front, so that one added while the others are being told does not hear that event. */
     DL_PREPEND(entry->watches, watch);
     return true;
+}
+
+bool zk_watch_add_tree(struct zk_session *session, struct zk_watch *watch, const char *path,
+                       void (*fired)(struct zk_watch *, const char *, enum zk_event))
+{
+    if (!zk_watch_add(session, watch, path, NULL))
+        return false;
+    watch->fired_in_tree = fired;
+    return true;
+}
+
+enum zk_result zk_watch_arm_tree(struct zk_session *session, struct zk_watch *watch)
+{
+    struct watched_path *root = watch->path;
+    if (!session_is_up(session))
+        return ZK_DISCONNECTED;
+    if (session->watches.lacks_trees)
+        return ZK_UNSUPPORTED;
+    enum zk_result result = root->tree_armed ? ZK_OK : extra_watch_tree(session, root->path);
+    root->tree_armed = result == ZK_OK;
+    session->watches.longest_tree = MAX(session->watches.longest_tree, root->hh.keylen);
+    return result;
 }
 
 void zk_watch_remove(struct zk_session *session, struct zk_watch *watch)
@@ -106,28 +140,74 @@ void watches_unpin(struct zk_session *session, struct watched_path *path, enum z
     review(session, path);
 }
 
-void watches_fire(struct zk_session *session, const char *path, enum zk_event event)
+bool watches_need_flag(const struct watched_path *path)
 {
-    struct watched_path *entry;
-    HASH_FIND_STR(session->watches.paths, path, entry);
-    if (!entry)
-        return;
-    entry->data_armed &= event == ZK_EVENT_CHILDREN;
-    entry->children_armed &= event != ZK_EVENT_CHILDREN && event != ZK_EVENT_DELETED;
+    return !path->tree_armed;
+}
+
+/* Tells the entry's tree watches, if there is a path, or else its others. It may free the entry. */
+static void tell(struct zk_session *session, struct watched_path *entry, const char *path,
+                 enum zk_event event)
+{
     entry->pins++;
     for (struct zk_watch *watch = entry->watches; watch; watch = session->watches.next_told) {
         session->watches.next_told = watch->next;
-        watch->fired(watch, event);
+        if (path && watch->fired_in_tree)
+            watch->fired_in_tree(watch, path, event);
+        else if (!path && watch->fired)
+            watch->fired(watch, event);
     }
     entry->pins--;
     review(session, entry);
 }
 
+/* A tree brings events that no read asked for, and those are not passed on. */
+static void fire_once(struct zk_session *session, struct watched_path *entry, enum zk_event event)
+{
+    bool data = entry->data_armed && event != ZK_EVENT_CHILDREN;
+    bool children =
+        entry->children_armed && (event == ZK_EVENT_CHILDREN || event == ZK_EVENT_DELETED);
+    entry->data_armed &= !data;
+    entry->children_armed &= !children;
+    if (data || children)
+        tell(session, entry, NULL, event);
+}
+
+/* Fires the tree, if there is one, whose root is the first `size` bytes of the path. */
+static void fire_tree(struct zk_session *session, const char *path, size_t size,
+                      enum zk_event event)
+{
+    struct watched_path *root = find(session, path, size);
+    if (!root || !root->tree_armed)
+        return;
+    bool is_child = path[size] && !strchr(path + size + 1, '/');
+    root->pins++;
+    if (is_child && event != ZK_EVENT_CHANGED)
+        fire_once(session, root, ZK_EVENT_CHILDREN);
+    root->pins--;
+    tell(session, root, path, event);
+}
+
+bool watches_fire(struct zk_session *session, const char *path, enum zk_event event)
+{
+    size_t size = strlen(path);
+    struct watched_path *entry = find(session, path, size);
+    bool is_watched = entry != NULL;
+    if (entry)
+        fire_once(session, entry, event);
+    size_t longest = event == ZK_EVENT_CHILDREN ? 0 : MIN(size, session->watches.longest_tree);
+    for (size_t end = 1; end <= longest; end++)
+        if (end == 1 || end == size || path[end] == '/')
+            fire_tree(session, path, end, event);
+    return is_watched;
+}
+
 void watches_reset(struct zk_session *session)
 {
+    session->watches.longest_tree = 0;
     struct watched_path *path, *next;
     HASH_ITER (hh, session->watches.paths, path, next) {
-        path->data_armed = path->children_armed = false;
+        path->data_armed = path->children_armed = path->tree_armed = false;
         review(session, path);
     }
 }

@@ -25,6 +25,7 @@ static void serve(struct job *job)
         struct zk_turn *turn = session->window.turns;
         zk_turn_cancel(session, turn);
         turn->ready(turn);
+        extra_flush(session);
     }
 }
 

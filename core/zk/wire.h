@@ -1,0 +1,47 @@
+/* ZooKeeper's encoding of numbers and strings. Does no I/O. */
+#pragma once
+
+#include <endian.h>
+#include <string.h>
+
+#include "zk/request.h"
+
+/* A place in a frame. Once a read has gone wrong, all later ones give NULL or zero. */
+struct cursor {
+    const char *at, *end;
+    bool sound;
+};
+
+static inline const char *take(struct cursor *cursor, size_t size)
+{
+    cursor->sound = cursor->sound && size <= (size_t)(cursor->end - cursor->at);
+    if (!cursor->sound)
+        return NULL;
+    cursor->at += size;
+    return cursor->at - size;
+}
+
+static inline int64_t take_number(struct cursor *cursor, size_t size)
+{
+    const char *bytes = take(cursor, size);
+    uint64_t value = bytes && (bytes[0] & 0x80) ? UINT64_MAX : 0;
+    for (size_t i = 0; bytes && i < size; i++)
+        value = value << 8 | (unsigned char)bytes[i];
+    return (int64_t)value;
+}
+
+/* A null is as good as empty. */
+static inline struct span take_bytes(struct cursor *cursor)
+{
+    int64_t length = take_number(cursor, 4);
+    size_t size = length == -1 ? 0 : (size_t)length;
+    const char *bytes = take(cursor, size);
+    return bytes ? (struct span){bytes, size} : span_of("");
+}
+
+/* Returns the place after it. */
+static inline char *put_int(char *at, int32_t value)
+{
+    uint32_t bytes = htobe32((uint32_t)value);
+    return mempcpy(at, &bytes, sizeof bytes);
+}
