@@ -1,0 +1,154 @@
+---@meta
+
+---@alias tenure.end_reason
+---| "closed"
+---| "resigned"
+---| "asked_to_resign"
+---| "error"
+---| "lease_expired"
+---| "session_lost"
+---| "node_deleted"
+---| "refused"
+
+---@class tenure.observer_options
+---@field leader_changed? fun(id: string|false, token: integer?)
+
+---@class tenure.latch_options: tenure.observer_options
+---@field id? string
+---@field is_leader? fun(term: tenure.term)
+---@field not_leader? fun(reason: tenure.end_reason)
+---@field isLeader? fun(term: tenure.term)
+---@field notLeader? fun(reason: tenure.end_reason)
+
+---@class tenure.selector_options: tenure.observer_options
+---@field id? string
+---@field take_leadership? fun(term: tenure.term)
+---@field auto_requeue? boolean
+---@field not_leader? fun(reason: tenure.end_reason)
+---@field takeLeadership? fun(term: tenure.term)
+---@field autoRequeue? boolean
+---@field notLeader? fun(reason: tenure.end_reason)
+
+---@class tenure.participant
+---@field id string
+---@field is_leader boolean
+---@field token integer
+---@field node string
+
+---@class tenure.zookeeper
+local zk = {}
+
+---Contends until closed, and leads from when it wins until it is closed or loses the lease.
+---@param path string
+---@param options? tenure.latch_options
+---@return tenure.latch? latch
+---@return string? message
+---@return string? code
+function zk:latch(path, options) end
+
+---Contends, and leads for as long as `take_leadership` runs.
+---@param path string
+---@param options tenure.selector_options
+---@return tenure.selector? selector
+---@return string? message
+---@return string? code
+function zk:selector(path, options) end
+
+---Waits for the lock. Close the term to release it.
+---@param path string
+---@param options? { id?: string, timeout?: number }
+---@return tenure.term? term
+---@return string? message
+---@return string? code
+function zk:lock(path, options) end
+
+---Follows an election without standing in it.
+---@param path string
+---@param options? tenure.observer_options
+---@return tenure.observer? observer
+---@return string? message
+---@return string? code
+function zk:observe(path, options) end
+
+---@class tenure.observer
+---@field path string
+local observer = {}
+
+---The id of the first in the queue, or false if nobody is queued.
+---@return string|false|nil id
+---@return string? message
+---@return string? code
+function observer:leader() end
+
+---All who are queued, in order.
+---@return tenure.participant[]? participants
+---@return string? message
+---@return string? code
+function observer:participants() end
+
+function observer:close() end
+
+---@class tenure.latch: tenure.observer
+---@field id string
+local latch = {}
+
+---Never true in two contenders at once. Reads the clock, and never waits.
+---@return boolean
+function latch:has_leadership() end
+
+---@return tenure.term|false
+function latch:term() end
+
+---Waits until it leads.
+---@param timeout? number
+---@return tenure.term? term
+---@return string? message
+---@return string? code
+function latch:await(timeout) end
+
+---@class tenure.selector: tenure.latch
+local selector = {}
+
+---Queues for one more term. Returns false if it is queued already.
+---@return boolean
+function selector:requeue() end
+
+---Ends the term, if there is one.
+function selector:interrupt() end
+
+---@class tenure.term
+---@field token integer Higher than that of every earlier term of the election.
+local term = {}
+
+---@return boolean
+function term:active() end
+
+---Ends the term. For a lock, releases it.
+function term:resign() end
+
+---The same as `resign`.
+function term:close() end
+
+---Starts a task that ends with the term.
+---@param fn function
+---@param ... any
+---@return tenure.task? task
+---@return string? message
+---@return string? code
+function term:spawn(fn, ...) end
+
+---As `zk:multi`, but applied only if no later term has begun.
+---@param operations tenure.operation[]
+---@return (string|tenure.stat|true)[]? results
+---@return string? message
+---@return string? code
+---@return integer? index
+function term:multi(operations) end
+
+---Calls `fn` at most once for the key, across all leaders.
+---@param path string
+---@param key string
+---@param fn function
+---@return boolean? ran false if it was done before
+---@return any ... what `fn` returned, or the message and code
+function term:once(path, key, fn) end
