@@ -310,15 +310,16 @@ static int open_candidate(lua_State *L)
     if (zk->handle.state != HANDLE_OPEN)
         return handle_push_closed(L, &zk->handle);
     options.changed = &candidate->handle.note;
+    error_no_memory(&error);
     control_lock();
     if (stands)
-        candidate->election = election_open(zk->session, &options);
+        candidate->election = election_open(zk->session, &options, &error);
     if (follows)
         candidate->follower =
             roster_open(zk->session, options.path, ROSTER_FOLLOW, NEVER, options.changed);
     control_unlock();
     if ((stands && !candidate->election) || (follows && !candidate->follower))
-        return push_failuref(L, "no_memory", "out of memory");
+        return push_failure(L, &error);
     if (kind == CANDIDATE_LOCK)
         return wait_for(
             L, zk->handle.runtime,

@@ -2,6 +2,7 @@
 #include "base/containers.h"
 #include "base/control.h"
 #include "binding/candidate.h"
+#include "election/ledger.h"
 
 #define TERM_TYPE "tenure.term"
 
@@ -44,6 +45,7 @@ static bool hold(struct term *term)
 static void finish(struct candidate *candidate)
 {
     candidate->stage = TERM_NONE;
+    ledger_before_leaving();
     control_lock();
     election_finish(candidate->election, candidate->term->scope.failed);
     control_unlock();

@@ -8,6 +8,7 @@
 #include "base/control.h"
 #include "binding/module.h"
 #include "binding/pending.h"
+#include "election/ledger.h"
 #include "zk/path.h"
 
 /* A busy script hears of the latest changes of state, and always of a loss. */
@@ -191,10 +192,11 @@ static bool start(struct client *client, const struct zk_options *options, struc
         return false;
     control_lock();
     client->zk.session = zk_session_open(options, error);
-    if (client->zk.session)
+    bool started = client->zk.session && ledger_add_session(client->zk.session, error);
+    if (started)
         zk_listen(client->zk.session, &client->listener, on_state);
     control_unlock();
-    return client->zk.session != NULL;
+    return started;
 }
 
 static void read_retry(lua_State *L, struct zk_options *options, unsigned *max_retries)
@@ -224,6 +226,9 @@ static int connect_to(lua_State *L)
     static const char *const names[] = {"session_timeout", "connect_timeout", "wait", "retry",
                                         "on_state",        "digest",          "acl",  NULL};
     struct zk_options options = {.servers = check_text(L, 1)};
+    if (strlen(options.servers) >= LEDGER_TEXT_SIZE)
+        return push_failuref(L, "bad_address", "the connect string is longer than %d bytes",
+                             LEDGER_TEXT_SIZE - 1);
     lua_settop(L, 2);
     check_options(L, 2, names, false);
     options.session_timeout = option_duration(L, 2, "session_timeout", 10 * SECOND);
@@ -231,7 +236,8 @@ static int connect_to(lua_State *L)
         luaL_error(L,
                    "option \"session_timeout\" must be from 0.1 to 900 seconds (not milliseconds)");
     options.digest = option_text(L, 2, "digest", NULL);
-    if (options.digest && (!strchr(options.digest, ':') || strlen(options.digest) > 4096))
+    if (options.digest &&
+        (!strchr(options.digest, ':') || strlen(options.digest) >= LEDGER_TEXT_SIZE))
         luaL_error(L, "option \"digest\" must be \"user:password\"");
     unsigned max_retries;
     read_retry(L, &options, &max_retries);

@@ -9,6 +9,7 @@
 #include "base/control.h"
 #include "base/log.h"
 #include "election/driver.h"
+#include "election/ledger.h"
 
 #define FIRST_BACKOFF (200 * MILLISECOND)
 #define LONGEST_BACKOFF (30 * SECOND)
@@ -16,6 +17,7 @@
 
 struct election {
     struct driver driver;
+    struct ledger_contender *entry;
     struct note *changed;
     bool requeues;
 
@@ -122,6 +124,8 @@ static void free_election(struct election *election)
     timer_stop(control_loop(), &election->rejoin);
     timer_stop(control_loop(), &election->grace);
     timer_stop(control_loop(), &election->patience);
+    loop_cancel(control_loop(), &election->review);
+    ledger_remove_contender(election->entry);
     driver_stop(&election->driver);
     free(election);
 }
@@ -162,6 +166,7 @@ static void on_step(struct driver *driver, const struct contender_actions *actio
     const struct contender *c = &driver->contender;
     enum contender_phase before = election->phase;
     election->phase = c->phase;
+    ledger_update_contender(election->entry, c, election->held);
     if (actions->trouble != TROUBLE_NONE)
         on_trouble(election, actions);
     if (c->phase == PHASE_LEADING || (c->phase == PHASE_WAITING && c->position.ahead > 0))
@@ -199,11 +204,18 @@ static struct election *new_election(struct zk_session *session, const char *pat
     return NULL;
 }
 
-struct election *election_open(struct zk_session *session, const struct election_options *options)
+struct election *election_open(struct zk_session *session, const struct election_options *options,
+                               struct error *error)
 {
     struct election *election = new_election(session, options->path, options->id);
-    if (!election)
+    if (!election) {
+        error_no_memory(error);
         return NULL;
+    }
+    if (!ledger_add_contender(session, options->path, &election->entry, error)) {
+        free_election(election);
+        return NULL;
+    }
     char uuid[UUID_SIZE];
     uuid_generate(uuid);
     contender_init(contender_of(election), options->kind,
@@ -268,7 +280,7 @@ bool election_current_term(const struct election *election, struct election_term
     if (!contender_leads(c, clock_now()))
         return false;
     term->token = c->token;
-    term->grace = contender_grace(c);
+    term->grace = contender_grace(c) / 2; /* the rest is for killing what has not stopped */
     memcpy(term->uuid, c->place.uuid, sizeof term->uuid);
     memcpy(term->node, c->place.name, sizeof term->node);
     return true;
@@ -281,6 +293,7 @@ bool election_hold(struct election *election, int64_t token)
     if (!election->held && !election->requeues)
         tell(election, CONTENDER_WITHDRAW);
     election->held = true;
+    ledger_update_contender(election->entry, contender_of(election), true);
     return true;
 }
 
@@ -292,6 +305,8 @@ void election_resign(struct election *election, int64_t token)
 
 void election_finish(struct election *election, bool failed)
 {
+    if (failed && election->entry)
+        ledger_get()->failed_terms++;
     if (!failed || clock_now() - election->term_began > LONGEST_BACKOFF)
         election->backoff.failures = 0;
     if (failed && contender_of(election)->standing) {

@@ -18,13 +18,14 @@ struct election_options {
 
 struct election_term {
     int64_t token;
-    uint64_t grace; /* how long its work gets to stop */
+    uint64_t grace; /* how long its child processes get between TERM and KILL */
     char uuid[UUID_SIZE];
     char node[NODE_NAME_SIZE];
 };
 
-/* Starts to contend. The options are copied. Returns NULL without memory. */
-struct election *election_open(struct zk_session *session, const struct election_options *options);
+/* Starts to contend. The options are copied. */
+struct election *election_open(struct zk_session *session, const struct election_options *options,
+                               struct error *error);
 
 /* Ends any term and leaves the queue for good, once a held term has been finished. */
 void election_close(struct election *election);
