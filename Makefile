@@ -1,22 +1,71 @@
-BUILD ?= build
+# make            the module and the host, in build/
+# make demo       a tour, on servers of its own
+# make test       the specs. SPEC= files or folders, FILTER= a pattern on names, SANITIZE=asan|tsan
+# make lint       formatting, static analysis and types
+# make install    under PREFIX, /usr/local by default
+#
+# demo, test and lint first install the Debian packages that they lack, unless PACKAGES=no.
+
+BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
 CFLAGS ?= -O2 -g
-PACKAGES := libuv jansson hiredis openssl
-ALL_CFLAGS := -std=c11 -D_GNU_SOURCE -Icore -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Wshadow \
-  $(shell pkg-config --cflags lua5.4 $(PACKAGES)) $(CFLAGS)
-LIBS := -Wl,--as-needed -lzookeeper_st $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+LUA ?= lua5.4
+LUA_PACKAGE ?= lua5.4
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+LIBDIR ?= $(PREFIX)/lib/lua/5.4
+LUADIR ?= $(PREFIX)/share/lua/5.4
+
+SANITIZE_asan := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZE_tsan := -O1 -fsanitize=thread
+$(if $(SANITIZE),$(if $(SANITIZE_$(SANITIZE)),,$(error SANITIZE must be asan or tsan)))
+
+# Asked of pkg-config when first used, which is after the packages have been installed.
+LIBRARIES := libuv jansson hiredis openssl
+once = $(eval $1 := $$(shell $2))$($1)
+INCLUDES = $(call once,INCLUDES,pkg-config --cflags $(LUA_PACKAGE) $(LIBRARIES))
+LIBRARY_FLAGS = $(call once,LIBRARY_FLAGS,pkg-config --libs $(LIBRARIES))
+LUA_LIBS = $(call once,LUA_LIBS,pkg-config --libs $(LUA_PACKAGE))
+
+ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -Icore -fPIC -fvisibility=hidden -pthread -Wall -Wextra -Wshadow \
+  $(if $(WERROR),-Werror) $(INCLUDES) $(CPPFLAGS) $(CFLAGS) $(SANITIZE_$(SANITIZE))
+ALL_LDFLAGS = $(CFLAGS) $(SANITIZE_$(SANITIZE)) $(LDFLAGS)
+LIBS = -Wl,--as-needed -lzookeeper_st $(LIBRARY_FLAGS) -lm -pthread
 
 SOURCES := $(filter-out core/host/%,$(wildcard core/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+LUA_SOURCES := $(sort $(shell find lua -name '*.lua'))
+# What every program of a sanitizer build links.
+SANITIZER_OBJECTS := $(if $(SANITIZE),$(BUILD)/spec/support/sanitizer.o)
+
+BUILD_PACKAGES := gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libzookeeper-st-dev libuv1-dev \
+  libjansson-dev libhiredis-dev libssl-dev uthash-dev
+SERVER_PACKAGES := libzookeeper-java default-jre-headless redis-server
+
+# Recipe lines: install what is missing of those packages, then build.
+need = $(if $(filter no,$(PACKAGES)),,@LUA_PACKAGE=$(LUA_PACKAGE) mk/packages $(BUILD_PACKAGES) $1)
+build = @$(MAKE) -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) all
+
+# The environment in which programs find this build, before any installed one.
+RUN = PATH="$(abspath $(BUILD)):$$PATH" TENURE_HOST="$(abspath $(BUILD))/tenure" \
+  LUA_PATH_5_4="$(CURDIR)/lua/?.lua;$(CURDIR)/?.lua;$${LUA_PATH_5_4:-$${LUA_PATH:-;}}" \
+  LUA_CPATH_5_4="$(abspath $(BUILD))/?.so;$${LUA_CPATH_5_4:-$${LUA_CPATH:-;}}"
+
+.PHONY: all clean
+.DELETE_ON_ERROR:
 
 all: $(BUILD)/tenure.so
 
 # nodelete: the control thread outlives any one Lua state.
 $(BUILD)/tenure.so: $(OBJECTS)
-	$(CC) -shared -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+	$(CC) -shared -Wl,-z,nodelete $(ALL_LDFLAGS) -o $@ $^ $(LIBS)
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
 
--include $(OBJECTS:.o=.d)
--include mk/*.mk
+clean:
+	rm -rf $(BUILD)
+
+-include $(wildcard $(BUILD)/*/*/*.d)
+include $(sort $(wildcard mk/*.mk))

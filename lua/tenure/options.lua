@@ -1,0 +1,52 @@
+--- Checks option tables for tenure's Lua files, as the C module does for its own.
+local internal = require "tenure.internal"
+
+local options = {}
+
+--- The key of `known` that is nearest to what was typed.
+---@param typed string
+---@param known table<string, any>
+---@return string
+function options.nearest(typed, known)
+  local names = {}
+  for name in pairs(known) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return internal.nearest((typed:gsub("%z", "")), names)
+end
+
+--- Says what is wrong with one entry of a table, if anything is.
+---@param name any
+---@param value any
+---@param types table<string, string> the allowed names, each with its types, as in "string or table"
+---@param what string what to call a name
+---@return string? complaint
+function options.complaint(name, value, types, what)
+  if type(name) ~= "string" then
+    return ("every %s needs a name, as in { name = value }"):format(what)
+  elseif not types[name] then
+    return ('unknown %s "%s" (did you mean "%s"?)'):format(what, name, options.nearest(name, types))
+  elseif not types[name]:find(type(value), 1, true) then
+    return ('%s "%s" must be a %s, not a %s'):format(what, name, types[name], type(value))
+  end
+end
+
+--- Raises, in the name of the caller's caller, unless the options are absent or fit `types`.
+---@param given table?
+---@param types table<string, string>
+---@return table
+function options.check(given, types)
+  if given ~= nil and type(given) ~= "table" then
+    error(("the options must be a table, not a %s"):format(type(given)), 3)
+  end
+  for name, value in pairs(given or {}) do
+    local complaint = options.complaint(name, value, types, "option")
+    if complaint then
+      error(complaint, 3)
+    end
+  end
+  return given or {}
+end
+
+return options

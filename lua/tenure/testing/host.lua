@@ -1,0 +1,169 @@
+local eventually = require "tenure.testing.eventually"
+local files = require "tenure.testing.files"
+local internal = require "tenure.internal"
+local options = require "tenure.options"
+
+local DEFAULT_TIMEOUT = 20
+
+--- The variables that stand in for flags, which must not lead a spec to somebody's real servers.
+local CLEARED = { "TENURE_ZOOKEEPER", "TENURE_REDIS", "TENURE_ELECTION", "TENURE_ID", "TENURE_SESSION_TIMEOUT" }
+
+--- A script that runs under `tenure run`.
+---@class tenure.testing.Host
+---@field package process tenure.internal.Process
+---@field package directory string
+local Host = {}
+Host.__index = Host
+
+---@return integer
+function Host:pid()
+  return self.process:pid()
+end
+
+--- What it has printed so far.
+---@return string
+function Host:output()
+  return files.read(self.directory .. "/output")
+end
+
+--- What it has logged so far.
+---@return string
+function Host:log()
+  return files.read(self.directory .. "/log")
+end
+
+--- Waits until its output matches a Lua pattern, and returns the captures.
+---@param pattern string
+---@param timeout number?
+---@return string ...
+function Host:await(pattern, timeout)
+  local function match()
+    return self:output():match(pattern)
+  end
+  pcall(eventually, function()
+    return not self:is_running() or match()
+  end, timeout)
+  if not match() then
+    error(("the host did not print %q\noutput:\n%s\nlog:\n%s"):format(pattern, self:output(), self:log()), 2)
+  end
+  return match()
+end
+
+---@return boolean
+function Host:is_running()
+  return not self.process:wait(0)
+end
+
+--- Waits until it and every process that it started have ended by themselves.
+---@param timeout number?
+---@return integer status its exit status, or 128 and the number of the signal that ended it
+function Host:wait(timeout)
+  local result = self.process:wait(timeout or DEFAULT_TIMEOUT)
+  if not result then
+    error("the host, or a process that it started, is still running\nlog:\n" .. self:log(), 2)
+  end
+  return result.status
+end
+
+---@param name string such as "INT"
+---@param whole_group boolean? as a terminal does
+function Host:signal(name, whole_group)
+  self.process:signal(name, whole_group)
+end
+
+--- Sends TERM, and waits.
+---@param timeout number?
+---@return integer status
+function Host:stop(timeout)
+  self:signal("TERM")
+  self:resume()
+  return self:wait(timeout)
+end
+
+--- Sends KILL to its process group, as if its machine had died, and waits.
+---@return integer status
+function Host:kill()
+  self:signal("KILL", true)
+  return self:wait()
+end
+
+function Host:pause()
+  self:signal("STOP", true)
+end
+
+function Host:resume()
+  self:signal("CONT", true)
+end
+
+--- Ends it and all that it started: TERM, and KILL after five seconds.
+function Host:close()
+  self.process:stop()
+  self:wait()
+end
+Host.__close = Host.close
+
+---@class tenure.testing.HostOptions
+---@field zookeeper string|table|nil a connect string, a test server or a proxy
+---@field redis string|table|nil a URL, or a test server
+---@field id string?
+---@field election string?
+---@field session_timeout number?
+---@field flags string[]? more flags for `tenure run`
+---@field args string[]? for the script
+---@field env table<string, string|false>?
+---@field cwd string?
+---@field stdin string?
+---@field program string? the host; by default $TENURE_HOST, or `tenure` on the PATH
+
+--- Starts `tenure run` on a script, without waiting for anything.
+---@param script string the name of a file that ends in .lua, or else Lua source
+---@param settings tenure.testing.HostOptions?
+---@return tenure.testing.Host
+return function(script, settings)
+  settings = options.check(settings, {
+    zookeeper = "string or table",
+    redis = "string or table",
+    id = "string",
+    election = "string",
+    session_timeout = "number",
+    flags = "table",
+    args = "table",
+    env = "table",
+    cwd = "string",
+    stdin = "string",
+    program = "string",
+  })
+  local directory = files.directory()
+  if script:find("\n") or not script:find("%.lua$") then
+    files.write(directory .. "/script.lua", script)
+    script = directory .. "/script.lua"
+  end
+  local command = { settings.program or os.getenv("TENURE_HOST") or "tenure", "run" }
+  for _, name in ipairs { "zookeeper", "redis", "id", "election", "session_timeout" } do
+    local value = settings[name]
+    if value then
+      value = type(value) == "table" and (value.url or value.address) or value
+      table.insert(command, ("--%s=%s"):format(name:gsub("_", "-"), value))
+    end
+  end
+  for _, words in ipairs { settings.flags or {}, { script }, settings.args or {} } do
+    table.move(words, 1, #words, #command + 1, command)
+  end
+  local env = {}
+  for _, name in ipairs(CLEARED) do
+    env[name] = false
+  end
+  for name, value in pairs(settings.env or {}) do
+    env[name] = value
+  end
+  local process = assert(internal.start_process(table.move(command, 1, #command, 1, {
+    env = env,
+    cwd = settings.cwd,
+    stdin = settings.stdin,
+    stdout = directory .. "/output",
+    stderr = directory .. "/log",
+    linger = true,
+    detached = true,
+  })))
+  return setmetatable({ process = process, directory = directory }, Host)
+end
