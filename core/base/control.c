@@ -2,8 +2,8 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
-#include <string.h>
+
+#include "base/thread.h"
 
 static struct {
     /* Taken on the way to `lock`, so that a thread which locks in a tight loop cannot starve
@@ -58,19 +58,10 @@ static bool start_thread(struct error *error)
 {
     if (!loop_open(&control.loop, error))
         return false;
-    /* Signals are the program's business: this thread takes none. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    int status = pthread_create(&thread, NULL, serve, NULL);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (status != 0) {
-        loop_close(&control.loop);
-        return error_set(error, "system", "cannot start a thread: %s", strerror(status));
-    }
-    pthread_detach(thread);
-    return true;
+    if (thread_start(serve, NULL, error))
+        return true;
+    loop_close(&control.loop);
+    return false;
 }
 
 bool control_start(struct error *error)

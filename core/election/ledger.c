@@ -144,9 +144,10 @@ void ledger_update_contender(struct ledger_contender *entry, const struct conten
     bool leading = contender->phase == PHASE_LEADING || contender->phase == PHASE_STOPPING;
     ledger->terms += leading && !entry->leading;
     entry->leading = leading;
+    uint64_t lease_end = contender_lease_end(contender), grace = contender_grace(contender);
+    entry->leads_until = contender->phase == PHASE_LEADING ? lease_end - grace : 0;
     /* Early enough that killing is done before the lease ends. */
-    entry->deadline =
-        working ? contender_lease_end(contender) - contender_grace(contender) / 4 : NEVER;
+    entry->deadline = working ? lease_end - grace / 4 : NEVER;
     ledger_call_guardian(entry->deadline);
 }
 

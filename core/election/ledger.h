@@ -30,6 +30,7 @@ struct ledger_contender {
     atomic_bool used;
     atomic_bool leading;
     _Atomic uint64_t deadline; /* by when the term's work must have stopped; NEVER without any */
+    uint64_t leads_until;
     size_t session;
     char uuids[2][UUID_SIZE]; /* those of its nodes that may exist, or "" */
     char path[LEDGER_TEXT_SIZE];
