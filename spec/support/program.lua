@@ -1,4 +1,5 @@
 -- A child that takes commands and gives answers as lines of tab-separated words. It ends with us.
+local files = require "tenure.testing.files"
 local internal = require "tenure.internal"
 local tenure = require "tenure"
 
@@ -51,8 +52,7 @@ end
 
 ---@return string errors what it has written to standard error
 function Program:errors()
-  local file <close> = assert(io.open(self.directory .. "/errors"))
-  return file:read "a"
+  return files.read(self.directory .. "/errors")
 end
 
 ---As take, but waits for the line. Raises if the program ends first, or after `self.patience` seconds.
@@ -98,7 +98,7 @@ function Program:close()
     self.input:close()
     self.output:close()
     self.process:close()
-    assert(tenure.exec { "rm", "-r", self.directory })
+    files.remove(self.directory)
   end
 end
 Program.__close = Program.close
@@ -110,7 +110,7 @@ local program = {}
 ---@return Program
 function program.start(command, options)
   options = options or {}
-  local directory = assert(tenure.exec { "mktemp", "-d", "-t", "tenure-program.XXXXXX", capture = true }):sub(1, -2)
+  local directory = files.directory()
   assert(tenure.exec { "mkfifo", directory .. "/input" })
   -- Opened for reading too, so as not to wait for the child, nor to be signalled when it has died.
   local input = assert(io.open(directory .. "/input", "r+"))
