@@ -42,6 +42,13 @@ static bool read_report(lua_State *L, int index, struct report *report, struct e
     for (int i = 0; i < count; i++) {
         lua_pushstring(L, option_names[FIRST_FIELD + i]);
         lua_rawget(L, index);
+        /* A port often comes from a command line, as text. */
+        int is_whole;
+        lua_Integer whole = lua_tointegerx(L, -1, &is_whole);
+        if (is_whole && strstr(option_names[FIRST_FIELD + i], "port")) {
+            lua_pop(L, 1);
+            lua_pushinteger(L, whole);
+        }
     }
     report->fields = json_object();
     for (int i = 0; i < count && report->fields; i++) {
