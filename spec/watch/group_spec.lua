@@ -240,14 +240,28 @@ describe("a group", function()
     end)
   end
 
-  it("hashes as every release must", function()
+  it("hashes by the formula on which all releases must agree", function()
+    local function mix(value)
+      value = (value ~ value >> 30) * 0xBF58476D1CE4E5B9
+      value = (value ~ value >> 27) * 0x94D049BB133111EB
+      return value ~ value >> 31
+    end
+    local function hash(text)
+      local value = 0xCBF29CE484222325
+      for index = 1, #text do
+        value = (value ~ text:byte(index)) * 0x100000001B3
+      end
+      return mix(value)
+    end
     support.fill(other, root, 100, tostring, '{"port":1}')
     open()
-    local owners = {}
-    for index, key in ipairs { "", "lobby", "alice", 42 } do
-      owners[index] = group:pick("hash", key)
+    for _, key in ipairs { "", "lobby", "café", "42", "lobby" } do
+      local salt, best = mix(hash(key) % (1 << 18) + 1) | 1, "1"
+      for id = 2, 100 do
+        best = math.ult(hash(best) * salt, hash(tostring(id)) * salt) and tostring(id) or best
+      end
+      assert.equal(best, group:pick("hash", key).id)
     end
-    assert.equal("GOLDEN", ids(owners))
   end)
 
   it("counts its own picks until a member reports again", function()

@@ -110,8 +110,7 @@ end
 
 ---The process's resident bytes, or nil under a sanitizer, which holds on to freed memory.
 function support.resident()
-  local maps <close> = assert(io.open "/proc/self/maps")
-  if maps:read("a"):find "lib[at]san" then
+  if (os.getenv "SANITIZE" or "") ~= "" then
     return nil
   end
   collectgarbage()
