@@ -38,7 +38,7 @@ struct loop {
 
 bool loop_open(struct loop *loop, struct error *error);
 
-/* Everything on the loop must have been closed or cancelled. Waits for name look-ups under way. */
+/* Everything on the loop must have been closed or cancelled. */
 void loop_close(struct loop *loop);
 
 /* Runs the deferred jobs and sets the alarm. Call it before the loop's thread sleeps. */
