@@ -1,0 +1,63 @@
+-- One ZooKeeper server for a spec file, and handles that are closed after each spec.
+local busted = require "busted"
+local tenure = require "tenure"
+local testing = require "tenure.testing"
+
+local serial = 0
+
+return function(settings)
+  local fixture, opened = {}, {}
+
+  function fixture.own(handle)
+    opened[#opened + 1] = handle
+    return handle
+  end
+
+  function fixture.connect(options, address)
+    return fixture.own(assert(tenure.zookeeper(address or fixture.server.address, options)))
+  end
+
+  -- A handle, and the link that it talks through.
+  function fixture.connect_by_proxy(options)
+    local link = fixture.own(fixture.server:proxy())
+    return fixture.connect(options, link.address), link
+  end
+
+  function fixture.path()
+    serial = serial + 1
+    return "/spec" .. serial .. "/node"
+  end
+
+  -- The names under a path; none if it is missing.
+  function fixture.children(path)
+    return fixture.admin:children(path) or {}
+  end
+
+  function fixture.await_children(path, count)
+    testing.eventually(function() return #fixture.children(path) == count end, nil, count .. " under " .. path)
+  end
+
+  -- Runs Lua code in a process of its own, where `address` is the server's. Returns as tenure.exec does.
+  function fixture.run(code, env)
+    local prelude = ("local tenure, address = require 'tenure', %q; "):format(fixture.server.address)
+    return tenure.exec { "lua5.4", "-e", prelude .. code, capture = true, timeout = 60, env = env }
+  end
+
+  busted.lazy_setup(function()
+    tenure.log.level("off")
+    fixture.server = testing.zookeeper(settings)
+    fixture.admin = fixture.server:connect { session_timeout = 60 }
+  end)
+
+  busted.lazy_teardown(function()
+    fixture.admin:close()
+    fixture.server:close()
+  end)
+
+  busted.after_each(function()
+    while #opened > 0 do table.remove(opened):close() end
+    tenure.step() -- raises what a callback threw
+  end)
+
+  return fixture
+end
