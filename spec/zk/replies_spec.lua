@@ -6,7 +6,7 @@ local uv = require "luv"
 local STAT = ("\0"):rep(68)
 local function frame(body) return string.pack(">s4", body) end
 local function reply(xid, body, err) return frame(string.pack(">i4i8i4", xid, 1, err or 0) .. body) end
-local GREETING = frame(string.pack(">i4i4i8s4B", 0, 10000, 7, ("p"):rep(16), 0))
+local GREETING = frame(string.pack(">i4i4i8s4B", 0, 120000, 7, ("p"):rep(16), 0))
 local function part(kind, done, err) return string.pack(">i4Bi4", kind, done, err) end
 
 -- Calls use(zk) against a server that greets with `greeting` and then answers with answer(xid).
