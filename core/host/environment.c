@@ -1,0 +1,71 @@
+/* The host's variables, arguments and identity. */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "binding/zookeeper.h"
+#include "host/native.h"
+
+/* take_variable(name): its value, which neither children nor /proc/PID/environ then have. */
+static int take_variable(lua_State *L)
+{
+    const char *name = check_text(L, 1);
+    char *value = getenv(name);
+    lua_pushstring(L, value);
+    if (value)
+        explicit_bzero(value, strlen(value));
+    unsetenv(name);
+    return 1;
+}
+
+/* set_variable(name, value). Only before anything connects: name look-ups read the environment. */
+static int set_variable(lua_State *L)
+{
+    return luaL_fileresult(L, setenv(check_text(L, 1), check_text(L, 2), 1) == 0, NULL);
+}
+
+/* hide_argument(position): blanks it out in what ps shows. */
+static int hide_argument(lua_State *L)
+{
+    char **arguments = lua_touserdata(L, lua_upvalueindex(1));
+    lua_Integer position = luaL_checkinteger(L, 1);
+    for (int i = 0; arguments[i]; i++)
+        if (i == position)
+            memset(arguments[i], '*', strlen(arguments[i]));
+    return 0;
+}
+
+static int real_path(lua_State *L)
+{
+    char path[PATH_MAX];
+    lua_pushstring(L, realpath(check_text(L, 1), path));
+    return 1;
+}
+
+static int default_id(lua_State *L)
+{
+    push_default_id(L);
+    return 1;
+}
+
+/* log_failure(message, traceback) */
+static int log_failure(lua_State *L)
+{
+    log_message(LOG_LEVEL_ERROR, check_bytes(L, 1), lua_tostring(L, 2));
+    return 0;
+}
+
+void open_environment(lua_State *L, char **arguments)
+{
+    static const luaL_Reg functions[] = {{"take_variable", take_variable},
+                                         {"set_variable", set_variable},
+                                         {"hide_argument", hide_argument},
+                                         {"real_path", real_path},
+                                         {"default_id", default_id},
+                                         {"log_failure", log_failure},
+                                         {NULL, NULL}};
+    lua_pushlightuserdata(L, arguments);
+    luaL_setfuncs(L, functions, 1);
+}

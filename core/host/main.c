@@ -1,0 +1,96 @@
+/* The host: a Lua state with tenure built in, handed over to tenure.cli. */
+#include <errno.h>
+#include <fcntl.h>
+#include <lauxlib.h>
+#include <lualib.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "binding/module.h"
+#include "host/embedded.h"
+#include "host/native.h"
+
+static int load_embedded(lua_State *L)
+{
+    const struct embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
+    if (luaL_loadbufferx(L, (const char *)module->code, module->size, module->name, "b") != LUA_OK)
+        return lua_error(L);
+    lua_call(L, 0, 1);
+    return 1;
+}
+
+static int open_native(lua_State *L)
+{
+    lua_newtable(L);
+    open_environment(L, lua_touserdata(L, lua_upvalueindex(1)));
+    open_stopping(L);
+    open_activity(L);
+    return 1;
+}
+
+static void preload(lua_State *L, const char *name, lua_CFunction open, const void *subject)
+{
+    lua_pushlightuserdata(L, (void *)subject);
+    lua_pushcclosure(L, open, 1);
+    lua_setfield(L, -2, name);
+}
+
+static int run(lua_State *L)
+{
+    char **arguments = lua_touserdata(L, 1);
+    luaL_openlibs(L);
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+    preload(L, "tenure", luaopen_tenure, NULL);
+    preload(L, "tenure.internal", luaopen_tenure_internal, NULL);
+    preload(L, "tenure.host.native", open_native, arguments);
+    for (const struct embedded_module *module = embedded_modules; module->name; module++)
+        preload(L, module->name, load_embedded, module);
+
+    lua_getglobal(L, "require");
+    lua_pushliteral(L, "tenure.cli");
+    lua_call(L, 1, 1);
+    lua_newtable(L);
+    for (int i = 1; arguments[0] && arguments[i]; i++) {
+        lua_pushstring(L, arguments[i]);
+        lua_rawseti(L, -2, i);
+    }
+    lua_call(L, 1, 1);
+    return 1;
+}
+
+static void do_nothing(int number)
+{
+    (void)number;
+}
+
+static void prepare_process(void)
+{
+    /* Or a socket would take the place of a closed stream, and be printed to. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0)
+            exit(EXIT_FAILURE);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    /* Not SIG_IGN, which the children of os.execute would inherit. */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
+}
+
+int main(int count, char **arguments)
+{
+    (void)count;
+    prepare_process();
+    lua_State *L = luaL_newstate();
+    if (!L) {
+        fputs("tenure: out of memory\n", stderr);
+        return EXIT_FAILURE;
+    }
+    lua_pushcfunction(L, run);
+    lua_pushlightuserdata(L, arguments);
+    int status = EXIT_FAILURE;
+    if (lua_pcall(L, 1, 1, 0) == LUA_OK)
+        status = (int)lua_tointeger(L, -1);
+    else
+        fprintf(stderr, "tenure: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "failed");
+    lua_close(L);
+    return status;
+}

@@ -1,0 +1,166 @@
+--- Turns a script's keys and the host's settings into connections, a membership and a candidacy.
+local common = require "tenure.cli.common"
+local failure = require "tenure.cli.failure"
+local native = require "tenure.host.native"
+local tenure = require "tenure"
+
+--- Each key, with the key that it is useless without. In order, so that the complaint never varies.
+local NEEDS = {
+  { "is_leader", "election" },
+  { "not_leader", "election" },
+  { "take_leadership", "election" },
+  { "leader_changed", "election" },
+  { "auto_requeue", "take_leadership" },
+  { "member", "group" },
+  { "membership_changed", "group" },
+  { "election", "zookeeper" },
+  { "group", "zookeeper" },
+  { "master_changed", "redis" },
+}
+
+local HOW_TO_GIVE = {
+  election = " in the script, or give --election",
+  zookeeper = " in the script, or give --zookeeper, TENURE_ZOOKEEPER or --dev",
+  redis = " in the script, or give --redis or TENURE_REDIS",
+}
+
+---@class tenure.host.App
+---@field package script tenure.host.Script
+---@field package settings table<string, any>
+---@field package keys table<string, any> the script's, with the settings laid over them
+---@field package options table<string, table> for tenure.zookeeper and tenure.redis
+---@field package shared tenure.app what the script's callbacks get
+---@field package started boolean? `start` has returned, so `stop` is due
+local App = {}
+App.__index = App
+
+--- Checks that the parts fit together. Connects to nothing.
+---@param script tenure.host.Script
+---@param settings table<string, any>
+---@param arguments string[]
+---@return tenure.host.App
+function App.new(script, settings, arguments)
+  local keys, options = setmetatable({ election = settings.election }, { __index = script.keys }), {}
+  for _, key in ipairs { "zookeeper", "redis" } do
+    local address
+    address, options[key] = common[key](settings, script.keys[key])
+    keys[key] = address or false
+  end
+  for _, pair in ipairs(NEEDS) do
+    local key, needed = table.unpack(pair)
+    if keys[key] ~= nil and not keys[needed] then
+      script:refuse(key, '"%s" needs "%s": set it%s', key, needed, HOW_TO_GIVE[needed] or "")
+    end
+  end
+  if keys.is_leader and keys.take_leadership then
+    script:refuse("take_leadership", 'give "is_leader" for a latch or "take_leadership" for a selector, not both')
+  end
+  local shared = { id = settings.id or keys.id or native.default_id(), args = arguments }
+  return setmetatable({ script = script, settings = settings, keys = keys, options = options, shared = shared }, App)
+end
+
+---@return boolean
+function App:has_work()
+  local keys = self.keys
+  return (keys.election or keys.group or keys.master_changed or keys.start or keys.stop) ~= nil
+end
+
+--- The script's callback, made to take the app after its first `count` arguments.
+---@private
+---@param key string
+---@param count integer
+---@return function?
+function App:callback(key, count)
+  local callback = self.keys[key]
+  return callback and function(...)
+    local arguments = { ... }
+    arguments[count + 1] = self.shared
+    return callback(table.unpack(arguments, 1, count + 1))
+  end
+end
+
+--- Calls the module on behalf of a key, and blames that key for misuse.
+---@private
+---@param key string
+---@param open function
+---@param ... any
+---@return any
+function App:open(key, open, ...)
+  local called, result, message, code = pcall(open, ...)
+  if called and result then
+    return result
+  elseif called and code ~= "bad_address" and code ~= "bad_url" then
+    failure.raise(failure.FAILED, "%s", message)
+  end
+  failure.usage("%s: %s", self.settings[key] and "--" .. key or self.script:locate(key), message or result)
+end
+
+---@private
+function App:connect()
+  local app, keys = self.shared, self.keys
+  if keys.zookeeper then
+    app.zk = self:open("zookeeper", tenure.zookeeper, keys.zookeeper, self.options.zookeeper)
+  end
+  if keys.redis then
+    self.options.redis.master_changed = self:callback("master_changed", 2) or self.options.redis.master_changed
+    app.redis = self:open("redis", tenure.redis, keys.redis, self.options.redis)
+  end
+end
+
+---@private
+function App:join()
+  local app, member = self.shared, { id = self.shared.id }
+  for name, value in pairs(self.keys.member) do
+    member[name] = value
+  end
+  app.member = self:open("member", app.zk.register, app.zk, self.keys.group, member)
+end
+
+---@private
+function App:stand()
+  local app, keys = self.shared, self.keys
+  app.election = self:open("election", keys.take_leadership and app.zk.selector or app.zk.latch, app.zk, keys.election, {
+    id = app.id,
+    is_leader = self:callback("is_leader", 1),
+    not_leader = self:callback("not_leader", 1),
+    take_leadership = self:callback("take_leadership", 1),
+    leader_changed = self:callback("leader_changed", 1),
+    auto_requeue = keys.auto_requeue,
+  })
+end
+
+--- Connects, loads the group, calls `start`, joins and stands.
+function App:start()
+  local app, keys = self.shared, self.keys
+  self:connect()
+  if keys.group then
+    local on_change = self:callback("membership_changed", 1)
+    app.group = self:open("group", app.zk.group, app.zk, keys.group, { on_change = on_change })
+    self:open("group", app.group.await, app.group)
+  end
+  if keys.start then
+    keys.start(app)
+  end
+  self.started = true
+  if keys.member then
+    self:join()
+  end
+  if keys.election then
+    self:stand()
+  end
+end
+
+--- Ends the term, leaves the group and calls `stop`.
+function App:stop()
+  local app = self.shared
+  for _, name in ipairs { "election", "member" } do
+    if app[name] then
+      app[name]:close()
+    end
+  end
+  if self.started and self.keys.stop then
+    self.keys.stop(app)
+  end
+end
+
+return App

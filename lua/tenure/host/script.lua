@@ -1,0 +1,106 @@
+--- Loads a script, and checks the table that it returns.
+local failure = require "tenure.cli.failure"
+local options = require "tenure.options"
+
+local KEYS = {
+  zookeeper = "string or table",
+  id = "string",
+  election = "string",
+  is_leader = "function",
+  not_leader = "function",
+  take_leadership = "function",
+  auto_requeue = "boolean",
+  leader_changed = "function",
+  group = "string",
+  member = "table",
+  membership_changed = "function",
+  redis = "string or table",
+  master_changed = "function",
+  start = "function",
+  stop = "function",
+}
+
+local CURATOR_NAMES = {
+  isLeader = "is_leader",
+  notLeader = "not_leader",
+  takeLeadership = "take_leadership",
+  autoRequeue = "auto_requeue",
+}
+
+---@class tenure.host.Script
+---@field path string
+---@field keys table<string, any> what it returned, under tenure's names, once it has run
+---@field package source string
+---@field package chunk function
+local Script = {}
+Script.__index = Script
+
+--- "file:line" of the first place that sets the key, or only the file.
+---@param key any
+---@return string
+function Script:locate(key)
+  local line, is_name = 0, tostring(key):find("^[%w_]+$")
+  for text in self.source:gmatch("[^\n]*") do
+    line = line + 1
+    if is_name and text:gsub("%-%-.*", ""):find("%f[%w_]" .. key .. "%s*=") then
+      return ("%s:%d"):format(self.path, line)
+    end
+  end
+  return self.path
+end
+
+--- Raises a complaint about one of its keys.
+---@param key any
+---@param format string
+---@param ... any
+function Script:refuse(key, format, ...)
+  failure.usage("%s: %s", self:locate(key), format:format(...))
+end
+
+--- Runs the script's top level, and keeps its keys.
+---@param arguments string[]
+function Script:run(arguments)
+  local returned = self.chunk(table.unpack(arguments))
+  if returned ~= nil and type(returned) ~= "table" then
+    failure.usage("%s must return a table or nothing, not a %s", self.path, type(returned))
+  end
+  for key, value in pairs(returned or {}) do
+    local name = CURATOR_NAMES[key] or key
+    local complaint = options.complaint(name, value, KEYS, "key")
+    if complaint then
+      self:refuse(key, "%s", complaint)
+    elseif name ~= key and returned[name] ~= nil then
+      self:refuse(key, 'give "%s" or "%s", not both', name, key)
+    end
+    self.keys[name] = value
+  end
+  for _, key in ipairs { "zookeeper", "redis" } do
+    local value = self.keys[key]
+    if type(value) == "table" and (#value > 1 or #value == 1 and type(value[1]) ~= "string") then
+      self:refuse(key, '%s takes all its servers in one string, with commas between them', key)
+    end
+  end
+end
+
+local scripts = {}
+
+--- Compiles a script, without running it.
+---@param path string
+---@return tenure.host.Script
+function scripts.load(path)
+  local file <close>, message = io.open(path, "rb")
+  local source, trouble = (file or failure.usage("cannot read %s", message)):read("a")
+  if not source then
+    failure.usage("cannot read %s: %s", path, trouble)
+  elseif source:find("^\255\254") or source:find("^\254\255") or source:find("^.?%z") then
+    failure.usage("%s is in UTF-16: save it as UTF-8", path)
+  end
+  source = source:gsub("^\239\187\191", ""):gsub("^#[^\r\n]*", "")
+  local chunk, complaint = load(source, "@" .. path, "t")
+  if not chunk then
+    failure.usage("%s", complaint)
+  end
+  return setmetatable({ path = path, source = source, chunk = chunk, keys = {} }, Script)
+end
+
+return scripts

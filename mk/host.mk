@@ -1,0 +1,29 @@
+HOST_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard core/host/*.c)) $(BUILD)/embedded.o
+EMBEDDED := $(filter-out lua/tenure/types/%,$(LUA_SOURCES))
+
+all: $(BUILD)/tenure
+
+$(BUILD)/tenure: $(HOST_OBJECTS) $(OBJECTS) $(SANITIZER_OBJECTS)
+	$(CC) $(ALL_LDFLAGS) -o $@ $^ $(LUA_LIBS) $(LIBS)
+
+$(BUILD)/embedded.o: mk/embed.lua core/host/embedded.h $(EMBEDDED)
+	@mkdir -p $(@D)
+	$(LUA) mk/embed.lua $(EMBEDDED) >$(@:.o=.c)
+	$(CC) $(ALL_CFLAGS) -c -o $@ $(@:.o=.c)
+
+.PHONY: install uninstall demo
+install: all
+	install -D $(BUILD)/tenure "$(DESTDIR)$(BINDIR)/tenure"
+	install -D $(BUILD)/tenure.so "$(DESTDIR)$(LIBDIR)/tenure.so"
+	for file in $(LUA_SOURCES:lua/%=%); do \
+	  install -D -m 644 lua/$$file "$(DESTDIR)$(LUADIR)/$$file" || exit; \
+	done
+
+uninstall:
+	rm -f "$(DESTDIR)$(BINDIR)/tenure" "$(DESTDIR)$(LIBDIR)/tenure.so"
+	rm -rf "$(DESTDIR)$(LUADIR)/tenure"
+
+demo:
+	$(call need,$(SERVER_PACKAGES))
+	+$(build)
+	@$(RUN) lua5.4 demo/story.lua $(sort $(wildcard demo/[0-9]*.lua))
