@@ -27,3 +27,10 @@ demo:
 	$(call need,$(SERVER_PACKAGES))
 	+$(build)
 	@$(RUN) lua5.4 demo/story.lua $(sort $(wildcard demo/[0-9]*.lua))
+
+# A rockspec whose source is this clone's last commit, and a source rock packed from it.
+.PHONY: rock
+rock:
+	@mkdir -p $(BUILD)
+	sed 's|git+file://\.|git+file://$(CURDIR)|' rockspec/tenure-scm-1.rockspec >$(BUILD)/tenure-scm-1.rockspec
+	cd $(BUILD) && luarocks --lua-version 5.4 pack tenure-scm-1.rockspec

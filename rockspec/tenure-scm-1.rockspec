@@ -2,8 +2,8 @@ rockspec_format = "3.0"
 package = "tenure"
 version = "scm-1"
 
--- `luarocks make` builds the checkout that it is run in. For `pack` and `install`, put the URL of
--- your clone here.
+-- `luarocks make` builds the checkout that it is run in. `make rock` writes a copy of this file with
+-- the URL of your clone, and packs a source rock from it.
 source = { url = "git+file://." }
 
 description = {

@@ -11,7 +11,7 @@ local tenure = require "tenure"
 
 ---@param settings table<string, any>
 local function use_throwaway_zookeeper(settings)
-  local started, zookeeper = pcall(require "tenure.testing.zookeeper")
+  local started, zookeeper = pcall((require "tenure.testing.zookeeper"))
   if not started then
     failure.raise(failure.FAILED, "--dev: %s", zookeeper)
   end
