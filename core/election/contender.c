@@ -124,7 +124,7 @@ static void take_in(struct step *step, const struct contender_event *event)
         break;
     case CONTENDER_SESSION_LOST:
         disconnect(step);
-        if (c->phase != PHASE_FINDING)
+        if (c->phase >= PHASE_WAITING)
             machine_give_up(step, END_SESSION_LOST);
         break;
     case CONTENDER_REPLY:

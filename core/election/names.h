@@ -2,9 +2,8 @@
  *
  *   PATH/_c_<uuid>-t<lease in ms>-latch-<sequence>   a latch's queue node; data: its id
  *   PATH/_c_<uuid>-t<lease in ms>-lock-<sequence>    a selector's or a lock's
- *   PATH.lease                                       exists while held; data: a UUID asked to
- * resign PATH.lease/<uuid>                                the record; data: the lease in ms, in
- * decimal
+ *   PATH.lease                                       exists while held; data: a UUID to resign
+ *   PATH.lease/<uuid>                                the record; data: the lease in decimal ms
  *
  * Curator's own queue nodes lack the t<lease>- part. Does no I/O. */
 #pragma once

@@ -128,7 +128,7 @@ static void survey(struct step *step, const struct zk_reply *reply)
     c->position.stale = false;
     if (!present) {
         machine_give_up(step, END_NODE_DELETED);
-    } else if (mixed && !c->holder) {
+    } else if (mixed && !c->holder && c->standing) {
         machine_trouble(step, TROUBLE_OTHER_KIND, ZK_OK);
     } else if (!c->holder) {
         set_ahead(step, ahead);
@@ -215,9 +215,6 @@ static void on_read(struct step *step, enum contender_slot slot, const struct zk
 {
     struct contender *c = step->c;
     bool found = reply->result == ZK_OK;
-    /* While joining, a listing answers for a create that failed. */
-    if (c->phase == PHASE_JOINING)
-        return;
     c->fresh |= slot_bit(slot);
     if (!found && reply->result != ZK_NO_NODE) {
         if (c->phase != PHASE_LEAVING && slot != SLOT_RESIGNATION)
@@ -320,13 +317,20 @@ static void on_leaving_step(struct step *step, enum contender_slot slot,
     }
 }
 
+static void on_swept(struct step *step, const struct zk_reply *reply)
+{
+    step->c->position.orphan[0] = '\0';
+    if (reply->result == ZK_OK) /* there may be another */
+        step->c->fresh &= ~slot_bit(SLOT_QUEUE);
+}
+
 void observe_reply(struct step *step, enum contender_slot slot, const struct zk_reply *reply)
 {
     struct contender *c = step->c;
     if (slot >= SLOT_QUEUE)
         on_read(step, slot, reply);
     else if (slot == SLOT_SWEEP)
-        c->position.orphan[0] = '\0';
+        on_swept(step, reply);
     else if (c->phase == PHASE_LEAVING)
         on_leaving_step(step, slot, reply);
     else if (c->write == WRITE_JOIN)

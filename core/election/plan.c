@@ -39,6 +39,8 @@ static struct contender_request *issue(struct step *step, enum contender_slot sl
 {
     struct contender_request *request = &step->out->requests[step->out->count++];
     step->c->busy |= slot_bit(slot);
+    if (slot == SLOT_WRITE || slot == SLOT_RELEASE)
+        step->c->stall_at = step->now + step->c->session_timeout / 5;
     request->slot = slot;
     request->count = 0;
     append(request, first);
@@ -51,13 +53,21 @@ static struct contender_request *send_write(struct step *step, enum contender_wr
     struct contender *c = step->c;
     c->write = write;
     c->write_sent = step->now;
-    c->stall_at = step->now + c->session_timeout / 5;
     return issue(step, SLOT_WRITE, first);
 }
 
 static struct contender_request *send_lease_step(struct step *step, enum contender_write write)
 {
-    return send_write(step, write, in_queue(ZK_CHECK, step->c->place.name));
+    struct contender *c = step->c;
+    /* The successor may have left. Looking only this often bounds what a busy queue costs. */
+    if (c->position.stale && (write == WRITE_RENEW || write == WRITE_STAND_BY))
+        c->fresh &= ~slot_bit(SLOT_QUEUE);
+    return send_write(step, write, in_queue(ZK_CHECK, c->place.name));
+}
+
+static bool is_writing(const struct contender *c)
+{
+    return is_busy(c, SLOT_WRITE) || is_busy(c, SLOT_RELEASE);
 }
 
 static void need(struct step *step, enum contender_slot slot, struct contender_op read)
@@ -115,8 +125,6 @@ static void renew(struct step *step)
         return;
     c->renew_now = false;
     append(send_lease_step(step, WRITE_RENEW), own_record(c, ZK_SET));
-    if (c->position.stale) /* the successor may have left */
-        c->fresh &= ~slot_bit(SLOT_QUEUE);
 }
 
 static void watch_rival(struct step *step)
@@ -239,7 +247,7 @@ static void leave_in_parts(struct step *step)
 static void leave(struct step *step)
 {
     struct contender *c = step->c;
-    if (is_busy(c, SLOT_WRITE) || is_busy(c, SLOT_RELEASE))
+    if (is_writing(c))
         return;
     if (c->in_parts || !c->holder) {
         leave_in_parts(step);
@@ -282,7 +290,7 @@ void plan(struct step *step)
         lead(step);
     else if (c->phase == PHASE_LEAVING)
         leave(step);
-    if (is_busy(c, SLOT_WRITE) && is_due(step, c->stall_at)) {
+    if (is_writing(c) && is_due(step, c->stall_at)) {
         step->out->stalled = true;
         c->stall_at = step->now + c->session_timeout / 10;
         is_due(step, c->stall_at);
