@@ -1,0 +1,256 @@
+#include "faults.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "judge.h"
+
+enum {
+    CURATOR_SESSION = -1,
+    MOST_NEIGHBOURS = 12,
+    MOST_AMBUSHES = 100 /* since each causes writes, which draw more */
+};
+
+static const struct node *curator_leader;
+static unsigned neighbours, ambushes;
+
+/* Often about a lease long, where the margins are. */
+static uint64_t outage_end(void)
+{
+    uint64_t timeout = client_random_timeout();
+    return world.now + within_storm(chance(50) ? random_duration(MILLISECOND, 2 * timeout)
+                                               : random_below(timeout * 3 / 2));
+}
+
+static void remove_node(void *path)
+{
+    judge_excuse();
+    ensemble_delete(path);
+}
+
+/* It is gone when the faults stop, and may have given up or expired before. */
+static void add_neighbour(struct operation create)
+{
+    create.type = ZK_CREATE;
+    if (neighbours >= MOST_NEIGHBOURS)
+        return;
+    neighbours++;
+    const struct path *path = ensemble_write(create);
+    if (path)
+        after(outage_end() - world.now, NULL, remove_node, (void *)path);
+}
+
+static void add_contender(const char *marker)
+{
+    char name[NODE_NAME_SIZE];
+    snprintf(name, sizeof name, "_c_%08x-0000-4000-8000-cccccccccccc-%s", neighbours, marker);
+    add_neighbour((struct operation){
+        .path = path_of(queue_path, name), .sequential = true, .owner = CURATOR_SESSION});
+}
+
+void faults_committed(void)
+{
+    const struct node *first = tree_first(ensemble.tree);
+    if (!first || first->owner != CURATOR_SESSION || first == curator_leader)
+        return;
+    curator_leader = first;
+    judge_curator_term();
+    after(within_storm(random_duration(MILLISECOND, world.weather.longest_term)), NULL, remove_node,
+          (void *)first->path);
+}
+
+static void delete_all(const struct path *directory, bool itself)
+{
+    const struct tree *tree = ensemble.tree;
+    for (size_t i = 0; i < tree->count; i++)
+        if (tree->nodes[i]->path->parent == directory)
+            remove_node((void *)tree->nodes[i]->path);
+    if (itself)
+        ensemble_delete(directory);
+}
+
+static void delete_nodes_of(const struct process *victim)
+{
+    const struct tree *tree = ensemble.tree;
+    for (size_t i = 0; i < tree->count; i++)
+        if (victim->session && tree->nodes[i]->owner == victim->session->id)
+            ensemble_delete(tree->nodes[i]->path);
+}
+
+static void hold_either(struct lane *one, struct lane *other)
+{
+    uint64_t until = outage_end(), which = random_below(3);
+    if (which != 0)
+        lane_hold(one, until);
+    if (which != 1)
+        lane_hold(other, until);
+}
+
+static void hold_up(enum tally fault, struct process *victim)
+{
+    struct connection *connection = victim->connection;
+    struct server *server = &ensemble.servers[(victim->server + chance(25)) % SERVER_COUNT];
+    uint64_t until = outage_end();
+    if (fault == N_LAG)
+        hold_either(&server->to_quorum, &server->from_quorum);
+    else if (fault == N_STALL && connection)
+        hold_either(&connection->up, &connection->down);
+    else if (fault == N_PAUSE)
+        lane_hold(&victim->running, until);
+    else if (fault == N_PARTITION)
+        victim->cut_off_until = MAX(victim->cut_off_until, until);
+    if (connection && (fault == N_PAUSE || fault == N_PARTITION))
+        lane_hold(&connection->down, until);
+    if (connection && fault == N_PARTITION)
+        lane_hold(&connection->up, until);
+}
+
+static void reset(void *subject)
+{
+    struct connection *connection = subject;
+    if (!connection->abandoned)
+        client_disconnect(connection->process);
+}
+
+static void ask_to_resign(const struct process *victim)
+{
+    char *uuid = memcpy(world_allocate(UUID_SIZE), victim->contender.place.uuid, UUID_SIZE);
+    ensemble_write((struct operation){.type = ZK_SET, .path = lease_path, .data = span_of(uuid)});
+}
+
+static void inflict(enum tally fault, struct process *victim)
+{
+    static const char *const markers[] = {[NODE_LATCH] = "latch-", [NODE_LOCK] = "lock-"};
+    switch (fault) {
+    case N_RESET:
+        if (victim->connection)
+            after(0, &victim->running, reset, victim->connection);
+        break;
+    case N_EXPIRY:
+        if (victim->session)
+            ensemble_end_session(victim->session);
+        break;
+    case N_CRASH:
+    case N_GUARDED_CRASH:
+        process_crash(victim, fault == N_GUARDED_CRASH);
+        break;
+    case N_NODE_DELETED:
+        delete_nodes_of(victim);
+        break;
+    case N_QUEUE_DELETED:
+        delete_all(queue_path, true);
+        break;
+    case N_RECORD_DELETED:
+        delete_all(lease_path, chance(50));
+        break;
+    case N_WITHDRAWAL:
+        process_withdraw(victim);
+        break;
+    case N_ASKED:
+        ask_to_resign(victim);
+        break;
+    case N_CURATOR:
+        add_contender(markers[election_kind]);
+        break;
+    case N_STRAY:
+        add_neighbour((struct operation){.path = path_of(queue_path, chance(50) ? "0" : "config")});
+        break;
+    case N_INTRUDER:
+        if (chance(50))
+            add_contender(chance(50) ? markers[!election_kind] : "__lock__");
+        else
+            add_neighbour((struct operation){.path = path_of(lease_path, "config")});
+        break;
+    default:
+        hold_up(fault, victim);
+    }
+}
+
+/* The worst cases need several faults in one place. */
+static void strike(void *subject)
+{
+    static const char *const names[] = {
+#define TALLY_TEXT(name, text) text,
+        FAULTS(TALLY_TEXT)};
+    struct process *victim = subject;
+    if (!is_stormy() || victim->dead)
+        return;
+    enum tally fault;
+    do
+        fault = (enum tally)random_below(FAULT_COUNT);
+    while (!world.weather.faults[fault]);
+    TRACE("fault at p%u: %s", victim->number, names[fault]);
+    tally[fault]++;
+    judge_excuse();
+    inflict(fault, victim);
+    if (world.weather.climate != CLIMATE_MILD && chance(45))
+        after(chance(50) ? 0 : random_duration(MILLISECOND, 4 * SECOND), NULL, strike, victim);
+}
+
+void faults_ambush(struct process *process)
+{
+    if (chance(world.weather.ambush_percent) && ambushes++ < MOST_AMBUSHES)
+        after(chance(50) ? 0 : random_below(MILLISECOND), NULL, strike, process);
+}
+
+/* The front of the queue is where faults matter. */
+static void strike_anyone(void *nothing)
+{
+    struct process *process, *victim = NULL;
+    uint64_t total = 0;
+    DL_FOREACH (processes, process) {
+        uint64_t weight = process->contender.holder ? 6 : 1;
+        if (!process->dead && random_below(total += weight) < weight)
+            victim = process;
+    }
+    if (victim)
+        strike(victim);
+    if (is_stormy())
+        after(random_below(2 * world.weather.fault_interval), NULL, strike_anyone, nothing);
+}
+
+static void choose_faults(struct weather *weather)
+{
+    static const unsigned percents[FAULT_COUNT] = {
+        [N_RESET] = 60,         [N_STALL] = 50,         [N_PARTITION] = 50,
+        [N_LAG] = 60,           [N_PAUSE] = 50,         [N_EXPIRY] = 40,
+        [N_CRASH] = 30,         [N_GUARDED_CRASH] = 30, [N_NODE_DELETED] = 60,
+        [N_QUEUE_DELETED] = 15, [N_RECORD_DELETED] = 4, [N_WITHDRAWAL] = 30,
+        [N_ASKED] = 15,         [N_CURATOR] = 30,       [N_STRAY] = 10,
+        [N_INTRUDER] = 5};
+    bool any = false;
+    for (enum tally fault = 0; fault < (enum tally)FAULT_COUNT; fault++) {
+        bool is_mild = fault == N_RESET || (fault >= N_WITHDRAWAL && fault <= N_STRAY);
+        bool is_allowed = weather->climate == CLIMATE_MILD      ? is_mild
+                          : weather->climate == CLIMATE_HOSTILE ? fault != N_RECORD_DELETED
+                                                                : true;
+        weather->faults[fault] = is_allowed && chance(percents[fault]);
+        any = any || weather->faults[fault];
+    }
+    weather->faults[N_RESET] |= !any;
+}
+
+void faults_begin(void)
+{
+    struct weather *weather = &world.weather;
+    enum climate climate = chance(10) ? CLIMATE_MILD : CLIMATE_PROMISED + chance(50);
+    bool hostile = climate == CLIMATE_HOSTILE;
+    *weather = (struct weather){.climate = climate};
+    choose_faults(weather);
+    weather->fault_interval = random_duration(SECOND / 2, 4 * SECOND);
+    weather->ambush_percent = (unsigned)random_below(12);
+    weather->delay_percent = climate != CLIMATE_MILD && chance(30) ? 2 : 0;
+    weather->longest_timeout = SHORTEST_TIMEOUT * (1 + random_below(3));
+    weather->longest_term = random_duration(SECOND, 32 * SECOND);
+    weather->renegotiates = chance(40);
+    weather->unsynced = hostile && chance(70);
+    weather->late_writes = hostile && chance(70);
+    weather->lingering = hostile && chance(50);
+    weather->overtaking = hostile && chance(40);
+    weather->refusing = hostile && chance(10);
+    weather->exhausted = hostile && chance(3);
+    world.calm_at = SECOND + random_below(5 * weather->longest_timeout);
+    curator_leader = NULL;
+    neighbours = ambushes = 0;
+    after(random_below(weather->fault_interval), NULL, strike_anyone, NULL);
+}

@@ -1,0 +1,23 @@
+/* One history: a storm of faults, and then, unless the climate is hostile, four trials.
+ *
+ *   Recovery  one contender leads within two of the longest timeout and two seconds: one for a dead
+ *             contender's node to expire, and one to wait out a record that it was handed
+ *   Rest      it keeps the lead, and the others send nothing that is not periodic
+ *   Rotation  each leader resigns, and the next leads without a request of its own
+ *   Closing   no node, record or watch is left */
+#pragma once
+
+#include "world.h"
+
+/* Over all histories. */
+struct records {
+    uint64_t trials;
+    uint64_t cut_short;      /* hostile histories that grew too long to follow */
+    double slowest_recovery; /* as a share of its bound */
+    uint64_t hand_overs, hand_over_requests;
+};
+
+extern struct records records;
+
+/* After a breach, world.complaint says what it was. */
+enum breach history_run(uint64_t seed);
