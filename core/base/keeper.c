@@ -62,7 +62,8 @@ static pid_t start_command(const struct command *command)
     int failures[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, failures) < 0)
         give_up(CHANNEL, KEEPER_NO_COMMAND);
-    pid_t keeper = getpid(), pid = fork();
+    /* Not fork: libuv's fork handler would close descriptors whose numbers are now ours. */
+    pid_t keeper = getpid(), pid = _Fork();
     if (pid < 0)
         give_up(CHANNEL, KEEPER_NO_COMMAND);
     if (pid == 0)

@@ -208,10 +208,8 @@ static void on_timeout(struct timer *timer)
 }
 
 /* A file in memory spares feeding a pipe, and SIGPIPE if the command does not read it all. */
-static int open_input(struct span input)
+static int open_text(struct span input)
 {
-    if (input.size == 0)
-        return open("/dev/null", O_RDONLY | O_CLOEXEC);
     int fd = memfd_create("input", MFD_CLOEXEC);
     for (size_t done = 0; fd >= 0 && done < input.size;) {
         ssize_t size = pwrite(fd, input.data + done, input.size - done, (off_t)done);
@@ -222,6 +220,15 @@ static int open_input(struct span input)
         done += (size_t)size;
     }
     return fd;
+}
+
+static int open_input(const struct process_options *options)
+{
+    if (options->inherit_input)
+        return fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+    if (options->input.size > 0)
+        return open_text(options->input);
+    return open(options->input_file ? options->input_file : "/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
 static int open_output(struct process *process, const struct process_options *options, int stream)
@@ -252,10 +259,9 @@ static bool cannot_start(struct error *error, const struct process_options *opti
 static bool open_streams(struct process *process, const struct process_options *options,
                          int streams[3], struct error *error)
 {
-    streams[0] = options->inherit_input ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                        : open_input(options->input);
-    if (streams[0] < 0)
-        return cannot_start(error, options, "its input", errno);
+    if ((streams[0] = open_input(options)) < 0)
+        return cannot_start(error, options, options->input_file ? options->input_file : "its input",
+                            errno);
     for (int i = 0; i < 2; i++)
         if ((streams[i + 1] = open_output(process, options, i)) < 0)
             return cannot_start(error, options,

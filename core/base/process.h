@@ -13,6 +13,7 @@ struct process_options {
     char *const *variables;
     const char *directory; /* or NULL */
     struct span input;
+    const char *input_file; /* or NULL */
     bool inherit_input;
     const char *files[2]; /* for its output and its errors; NULL to capture them or share ours */
     bool append;

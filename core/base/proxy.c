@@ -260,6 +260,15 @@ void proxy_drop(struct proxy *proxy)
         close_link(link);
 }
 
+void proxy_abandon(struct proxy *proxy)
+{
+    struct link *link;
+    uv_os_fd_t fd;
+    DL_FOREACH (proxy->links, link)
+        if (uv_fileno((uv_handle_t *)&link->flows[PROXY_REQUESTS].source, &fd) == 0)
+            shutdown(fd, SHUT_RDWR);
+}
+
 void proxy_close(struct proxy *proxy)
 {
     proxy_refuse(proxy);

@@ -27,6 +27,10 @@ void proxy_refuse(struct proxy *proxy);
 /* Closes the open connections at both ends, and discards what they held. */
 void proxy_drop(struct proxy *proxy);
 
+/* Ends the open connections for their clients only. Hold the requests too, and the server sees
+ * nothing but silence. */
+void proxy_abandon(struct proxy *proxy);
+
 /* What arrives from now on waits this long before it is passed on, the end of a stream included. */
 void proxy_delay(struct proxy *proxy, uint64_t delay);
 

@@ -11,8 +11,9 @@
 #include "binding/module.h"
 
 #define DEFAULT_GRACE (5 * SECOND)
-#define COMMON_OPTIONS \
-    "env", "cwd", "timeout", "grace", "stdin", "stdout", "stderr", "append", "capture", "max_output"
+#define COMMON_OPTIONS                                                                     \
+    "env", "cwd", "timeout", "grace", "stdin", "stdin_file", "stdout", "stderr", "append", \
+        "capture", "max_output"
 
 enum {
     DEFAULT_MAX_OUTPUT = 16 << 20,
@@ -143,6 +144,9 @@ static void read_input(lua_State *L, struct process_options *options)
         options->inherit_input = lua_toboolean(L, -1);
     else if (option_push(L, 1, "stdin", LUA_TSTRING))
         options->input = check_bytes(L, -1);
+    options->input_file = option_text(L, 1, "stdin_file", NULL);
+    if (options->input_file && (options->inherit_input || options->input.data))
+        luaL_error(L, "give \"stdin\" or \"stdin_file\", not both");
 }
 
 /* Starts the command that the table at index 1 describes. Leaves its handle at index 2, on top. */

@@ -99,10 +99,12 @@ static struct proxy *lock_proxy(lua_State *L)
     return self->proxy;
 }
 
-/* proxy:set{ refuse, drop, hold_requests, hold_replies, delay } changes all of them at once. */
+/* proxy:set{ refuse, drop, abandon, hold_requests, hold_replies, delay } changes all of them at
+ * once. */
 static int set(lua_State *L)
 {
     bool refuse = option_boolean(L, 2, "refuse", false), drop = option_boolean(L, 2, "drop", false);
+    bool abandon = option_boolean(L, 2, "abandon", false);
     bool hold_requests = option_boolean(L, 2, "hold_requests", false);
     bool hold_replies = option_boolean(L, 2, "hold_replies", false);
     uint64_t delay = option_duration(L, 2, "delay", 0);
@@ -112,6 +114,8 @@ static int set(lua_State *L)
         proxy_refuse(proxy);
     if (drop)
         proxy_drop(proxy);
+    if (abandon)
+        proxy_abandon(proxy);
     proxy_hold(proxy, PROXY_REQUESTS, hold_requests);
     proxy_hold(proxy, PROXY_REPLIES, hold_replies);
     proxy_delay(proxy, delay);
