@@ -6,5 +6,5 @@
  * it, so its record of the call stack would grow until it overflowed. */
 __attribute__((visibility("default"))) _Noreturn void __longjmp_chk(jmp_buf target, int value)
 {
-    _longjmp(target, value);
+    longjmp(target, value);
 }
