@@ -113,6 +113,7 @@ Host.__close = Host.close
 ---@field env table<string, string|false>?
 ---@field cwd string?
 ---@field stdin string?
+---@field stdin_file string? a FIFO must be open for writing already
 ---@field program string? the host; by default $TENURE_HOST, or `tenure` on the PATH
 
 --- Starts `tenure run` on a script, without waiting for anything.
@@ -131,6 +132,7 @@ return function(script, settings)
     env = "table",
     cwd = "string",
     stdin = "string",
+    stdin_file = "string",
     program = "string",
   })
   local directory = files.directory()
@@ -160,6 +162,7 @@ return function(script, settings)
     env = env,
     cwd = settings.cwd,
     stdin = settings.stdin,
+    stdin_file = settings.stdin_file,
     stdout = directory .. "/output",
     stderr = directory .. "/log",
     linger = true,

@@ -19,7 +19,7 @@ local function apply(proxy, changes)
     proxy.faults[name] = value
   end
   proxy.link:set(proxy.faults)
-  proxy.faults.drop = nil
+  proxy.faults.drop, proxy.faults.abandon = nil, nil
 end
 
 --- Closes the open connections, and refuses new ones until `restore`.
@@ -30,6 +30,11 @@ end
 --- Closes the open connections, and still takes new ones.
 function Proxy:drop()
   apply(self, { drop = true })
+end
+
+--- As `cut` for the clients, but the server sees only silence until `restore`.
+function Proxy:abandon()
+  apply(self, { refuse = true, abandon = true, hold_requests = true, hold_replies = true })
 end
 
 --- Refuses new connections, and leaves the open ones alone.

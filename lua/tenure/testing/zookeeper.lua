@@ -154,7 +154,7 @@ function Ensemble:connect(settings)
 end
 
 --- Ends the session of a handle on the server, as expiry would.
----@param zk userdata|table
+---@param zk tenure.zookeeper
 function Ensemble:expire(zk)
   assert(internal.end_session(self.address, zk))
 end

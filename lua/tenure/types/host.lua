@@ -1,0 +1,60 @@
+---@meta
+
+---@class tenure.exec_options
+---@field [integer] string|number the program, then its arguments. No shell reads them.
+---@field env? table<string, string|number|false> changes to the environment; false removes a variable
+---@field cwd? string
+---@field timeout? number
+---@field grace? number seconds between TERM and KILL; 5 by default
+---@field stdin? string|boolean its input, or true to share ours
+---@field stdin_file? string a file for its input
+---@field stdout? string a file for its output
+---@field stderr? string a file for its errors
+---@field append? boolean keep what those files hold
+---@field capture? boolean return its output and its errors
+---@field max_output? integer the most bytes to capture from each; 16 MiB by default
+
+---@class tenure.exec_result
+---@field status integer the exit status, or 128 and the signal's number
+---@field signal? integer
+---@field stdout? string
+---@field stderr? string
+
+---@class tenure
+local tenure = {}
+
+---Runs a program and waits for it. It ends, with all its descendants, when its task or term does.
+---@param command tenure.exec_options
+---@return true|string|nil output true, or with `capture` its output
+---@return string? errors_or_message
+---@return string? code
+---@return tenure.exec_result? result of a program that failed
+function tenure.exec(command) end
+
+---What the callbacks of a host script get.
+---@class tenure.app
+---@field id string
+---@field args string[]
+---@field zk? tenure.zookeeper
+---@field election? tenure.latch|tenure.selector
+---@field group? tenure.group
+---@field member? tenure.registration
+---@field redis? any
+
+---What a host script returns.
+---@class tenure.script
+---@field zookeeper? string|table the connect string, or { connect string, options... }
+---@field id? string
+---@field election? string
+---@field is_leader? fun(term: tenure.term, app: tenure.app)
+---@field not_leader? fun(reason: string, app: tenure.app)
+---@field take_leadership? fun(term: tenure.term, app: tenure.app)
+---@field auto_requeue? boolean
+---@field leader_changed? fun(id: string|false, app: tenure.app)
+---@field group? string
+---@field member? tenure.register_options
+---@field membership_changed? fun(event: tenure.group_event, app: tenure.app)
+---@field redis? string|table the URL, or { URL, options... }
+---@field master_changed? fun(new: string, old: string, app: tenure.app)
+---@field start? fun(app: tenure.app)
+---@field stop? fun(app: tenure.app)

@@ -1,0 +1,83 @@
+---@meta tenure.internal
+
+---What tenure's own Lua files need from C. Not for users.
+---@class tenure.internal
+local internal = {}
+
+---@param typed string
+---@param names string[]
+---@return string
+function internal.nearest(typed, names) end
+
+---Ends the session of `zk` on the server.
+---@param servers string
+---@param zk tenure.zookeeper
+---@return true?, string?, string?
+function internal.end_session(servers, zk) end
+
+---@class tenure.internal.ProcessOptions: tenure.exec_options
+---@field linger? boolean when it ends, wait for its descendants and do not end them
+---@field detached? boolean do not end with the current term
+
+---Starts a program, which runs until it ends or is closed.
+---@param command tenure.internal.ProcessOptions
+---@return tenure.internal.Process?, string?, string?
+function internal.start_process(command) end
+
+---@class tenure.internal.Process
+local process = {}
+
+---@return integer
+function process:pid() end
+
+---Returns once the signal has been sent.
+---@param name string such as "TERM"
+---@param whole_group? boolean
+function process:signal(name, whole_group) end
+
+---Begins to end it and its descendants.
+function process:stop() end
+
+---@param timeout? number
+---@return tenure.exec_result?, string?, string?
+function process:wait(timeout) end
+
+---What has been captured so far.
+---@return string stdout
+---@return string stderr
+function process:output() end
+
+function process:close() end
+
+---@param host string
+---@param port integer 0 for any
+---@return integer? port
+---@return any reservation a handle, or the message
+function internal.reserve_port(host, port) end
+
+---@param host string
+---@param port integer
+---@param request string
+---@param timeout number
+---@return string?, string?
+function internal.ask(host, port, request, timeout) end
+
+---@param host string
+---@param port integer
+---@param target_host string
+---@param target_port integer
+---@return tenure.internal.Proxy?, string?, string?
+function internal.proxy(host, port, target_host, target_port) end
+
+---@class tenure.internal.Proxy
+local proxy = {}
+
+---@param faults table<string, any> refuse, drop, abandon, hold_requests, hold_replies and delay
+function proxy:set(faults) end
+
+---@return integer open, integer accepted, integer held_requests, integer held_replies
+function proxy:counts() end
+
+function proxy:close() end
+
+return internal
