@@ -44,7 +44,8 @@ SERVER_PACKAGES := libzookeeper-java default-jre-headless redis-server
 
 # Recipe lines: install what is missing of those packages, then build.
 need = $(if $(filter no,$(PACKAGES)),,@LUA_PACKAGE=$(LUA_PACKAGE) mk/packages $(BUILD_PACKAGES) $1)
-build = @$(MAKE) -s $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc)) all
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+build = @$(MAKE) -s $(PARALLEL) all
 
 # The environment in which programs find this build, before any installed one.
 RUN = PATH="$(abspath $(BUILD)):$$PATH" TENURE_HOST="$(abspath $(BUILD))/tenure" \

@@ -1,0 +1,33 @@
+LINT_PACKAGES += clang-format clang-tidy lua-check
+
+C_FILES = $(shell find core spec -name '*.[ch]')
+TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(wildcard core/*/*.c))
+LUALS ?= lua-language-server
+
+.PHONY: lint lint-format lint-layers lint-tidy lint-lua lint-types
+lint:
+	$(call need,$(LINT_PACKAGES))
+	+@$(MAKE) -s -k $(PARALLEL) lint-format lint-layers lint-tidy lint-lua lint-types
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-layers:
+	$(LUA) mk/layers.lua $(wildcard core/*/*.[ch])
+
+lint-tidy: $(TIDY_STAMPS)
+
+# Through its object, a stamp depends on the headers too.
+$(BUILD)/tidy/%.ok: %.c $(BUILD)/%.o .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(ALL_CFLAGS) >$@ 2>&1 || { grep -A2 'error:' $@; exit 1; }
+
+lint-lua:
+	luacheck --quiet . rockspec/*.rockspec
+
+lint-types:
+	@command -v $(LUALS) >/dev/null || { echo "lua-language-server is not on the PATH:" \
+	  "install it from conda-forge or luals.github.io, or set LUALS" >&2; exit 1; }
+	@mkdir -p $(BUILD)/luals
+	$(LUALS) --check . --checklevel=Warning --logpath=$(BUILD)/luals --metapath=$(BUILD)/luals/meta \
+	  >$(BUILD)/luals/output || { tr '\r' '\n' <$(BUILD)/luals/output | grep -v '^[>= ]*[0-9/ ]*$$'; exit 1; }
