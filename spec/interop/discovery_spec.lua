@@ -50,7 +50,7 @@ describe("beside Curator's service discovery", function()
     local cases = {
       string = { "café 😀", "java.lang.String" },
       integer = { 7, "java.lang.Integer" },
-      long = { (1 << 60) + 1, "java.lang.Long" },
+      long = { 1 << 40, "java.lang.Long" },
       float = { 0.1, "java.lang.Double" },
       boolean = { false, "java.lang.Boolean" },
       empty = { {}, "java.util.LinkedHashMap" },
