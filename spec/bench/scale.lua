@@ -1,0 +1,158 @@
+-- Many elections at once, and what elections cost while nothing happens.
+local add = require("spec.bench.rig").add
+local family = require "spec.support.family"
+local report = require "spec.support.report"
+local tenure = require "tenure"
+local testing = require "tenure.testing"
+
+local LIBRARIES = { "tenure", "host", "peer" }
+
+local function metric(bench, name)
+  local total = 0
+  for _, server in ipairs(bench.ensemble.servers) do
+    total = total + server:metrics()[name]
+  end
+  return total
+end
+
+local function commits(bench)
+  return tonumber(bench.ensemble:leader():ask("srvr"):match "Zxid: (0x%x+)")
+end
+
+local function await_ephemerals(bench, count)
+  testing.eventually(function()
+    return bench.ensemble:leader():metrics().zk_ephemerals_count == count
+  end, 120, count .. " ephemeral nodes")
+end
+
+-- Made beforehand, and persistent: the server's reaping of containers would disturb later sections.
+local function election_paths(bench, count)
+  local path, batch = bench:path(), {}
+  for election = 1, count do
+    batch[#batch + 1] = { "create", path .. "/" .. election, "" }
+    if #batch == 500 or election == count then
+      assert(bench.zk:multi(batch))
+      batch = {}
+    end
+  end
+  return path
+end
+
+local function many(bench, rows)
+  for _, count in ipairs { 1000, 10000 } do
+    local figures, path = { recover = {}, close = {} }, election_paths(bench, count)
+    local samples = bench:interleave(LIBRARIES, 1, function(name, round)
+      local proxy <close> = bench.ensemble:proxy()
+      bench:ask(name, "connect", proxy.address, 1)
+      local elapsed = bench:ask(name, "elect", path, count)[1]
+      await_ephemerals(bench, count)
+      bench:program(name):send("recover", path)
+      local dropped = tenure.now()
+      proxy:drop()
+      local recovered = bench:program(name):expect("recover")[1] - dropped
+      local closed = bench:ask(name, "disband")[1]
+      await_ephemerals(bench, 0)
+      bench:clear()
+      for kind, figure in pairs { recover = recovered, close = closed } do
+        figures[kind][name] = figures[kind][name] or {}
+        figures[kind][name][round] = figure
+      end
+      return elapsed
+    end)
+    local elections = report.number(count) .. " elections"
+    add(rows, "win " .. elections .. " on one session", "seconds", samples)
+    add(rows, "from a dropped link to a write, leading " .. elections, "seconds", figures.recover)
+    add(rows, "close " .. elections, "seconds", figures.close)
+  end
+end
+
+local function idle(bench, rows)
+  local names, leaders, before = { "tenure", "peer", "floor" }, {}, {}
+  local busy, wakeups, period = {}, {}, 10
+  for _, name in ipairs(names) do
+    leaders[name] = bench:start_leader(name, bench:path())
+  end
+  tenure.sleep(2)
+  for _, name in ipairs(names) do
+    before[name] = { family.processor(family.of(leaders[name]:pid())) }
+  end
+  tenure.sleep(period)
+  for _, name in ipairs(names) do
+    local leader <close> = leaders[name]
+    local seconds, count = family.processor(family.of(leader:pid()))
+    busy[name], wakeups[name] = { (seconds - before[name][1]) / period }, { (count - before[name][2]) / period }
+  end
+  add(rows, "an idle leader's processor time each second", "seconds", busy)
+  add(rows, "an idle leader's wake-ups each second", "number", wakeups)
+end
+
+-- Counted by the servers. Four seconds are two whole periods of renewal.
+local function load(bench, rows)
+  local names, elections, period, turns = { "tenure", "peer" }, 100, 4, 200
+  for _, contenders in ipairs { 1, 2, 5 } do
+    local samples = report.interleave(names, 1, function(name)
+      bench:connect({ name }, contenders)
+      bench:ask(name, "elect", election_paths(bench, elections), elections)
+      await_ephemerals(bench, elections * contenders)
+      tenure.sleep(0.5)
+      local before = commits(bench)
+      tenure.sleep(period)
+      local count = commits(bench) - before
+      bench:clear()
+      return count / period / elections
+    end)
+    add(rows, ("commits each second for an idle election of %d, 10 s timeout"):format(contenders), "number", samples)
+  end
+  local committed, requests = {}, {}
+  for _, name in ipairs(names) do
+    local path = bench:connect({ name }, 10)[name]
+    local before = { commits(bench), metric(bench, "zk_packets_received") }
+    bench:ask(name, "terms", path, 10 * turns)
+    local count = bench.zk:exists(path).cversion / 2 -- each term's node was created and deleted
+    committed[name] = { (commits(bench) - before[1]) / count }
+    requests[name] = { (metric(bench, "zk_packets_received") - before[2]) / count }
+  end
+  add(rows, "commits for a selector's term", "number", committed)
+  add(rows, "requests for a selector's term", "number", requests)
+end
+
+-- Elections of two contenders, in growing numbers, until terms are lost or the largest is held.
+local function capacity(bench)
+  local lines, period = {}, 10
+  local function used(pids)
+    return (family.processor(pids))
+  end
+  local servers = {}
+  for index, server in ipairs(bench.ensemble.servers) do
+    servers[index] = server:pid()
+  end
+  for _, count in ipairs { 1000, 10000, 20000, 40000 } do
+    local client = { bench:program("tenure"):pid() }
+    bench:connect({ "tenure" }, 2)
+    bench:ask("tenure", "elect", election_paths(bench, count), count)
+    tenure.sleep(2)
+    local before = { tenure.now(), commits(bench), used(servers), used(client) }
+    local ended = bench:ask("tenure", "hold", period)[1]
+    local elapsed = tenure.now() - before[1]
+    lines[#lines + 1] = {
+      report.number(count),
+      report.rate((commits(bench) - before[2]) / elapsed),
+      ("%.0f%%"):format((used(servers) - before[3]) / elapsed * 100),
+      ("%.0f%%"):format((used(client) - before[4]) / elapsed * 100),
+      report.bytes(family.memory(client, "Rss")),
+      ended,
+    }
+    bench:clear()
+    if ended > 0 then
+      break
+    end
+  end
+  report.table({ "Elections of two", "Commits", "Servers' processor", "tenure's", "tenure's memory", "Terms lost" }, lines)
+end
+
+return {
+  { name = "many", run = many },
+  { name = "idle", run = idle },
+  { name = "load", run = load },
+  { name = "capacity", run = capacity, on_request = true },
+}
