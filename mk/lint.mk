@@ -23,11 +23,11 @@ $(BUILD)/tidy/%.ok: %.c $(BUILD)/%.o .clang-tidy
 	clang-tidy --quiet $< -- $(ALL_CFLAGS) >$@ 2>&1 || { grep -A2 'error:' $@; exit 1; }
 
 lint-lua:
-	luacheck --quiet . rockspec/*.rockspec
+	luacheck --quiet --no-color . rockspec/*.rockspec
 
 lint-types:
 	@command -v $(LUALS) >/dev/null || { echo "lua-language-server is not on the PATH:" \
 	  "install it from conda-forge or luals.github.io, or set LUALS" >&2; exit 1; }
-	@mkdir -p $(BUILD)/luals
-	$(LUALS) --check . --checklevel=Warning --logpath=$(BUILD)/luals --metapath=$(BUILD)/luals/meta \
-	  >$(BUILD)/luals/output || { tr '\r' '\n' <$(BUILD)/luals/output | grep -v '^[>= ]*[0-9/ ]*$$'; exit 1; }
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	  $(LUALS) --check . --checklevel=Warning --logpath="$$scratch" --metapath="$$scratch/meta" \
+	  >"$$scratch/output" || { tr '\r' '\n' <"$$scratch/output" | grep -v '^[> ]'; exit 1; }

@@ -20,12 +20,6 @@ static int take_variable(lua_State *L)
     return 1;
 }
 
-/* set_variable(name, value). Only before anything connects: name look-ups read the environment. */
-static int set_variable(lua_State *L)
-{
-    return luaL_fileresult(L, setenv(check_text(L, 1), check_text(L, 2), 1) == 0, NULL);
-}
-
 /* hide_argument(position): blanks it out in what ps shows. */
 static int hide_argument(lua_State *L)
 {
@@ -60,7 +54,7 @@ static int log_failure(lua_State *L)
 void open_environment(lua_State *L, char **arguments)
 {
     static const luaL_Reg functions[] = {{"take_variable", take_variable},
-                                         {"set_variable", set_variable},
+
                                          {"hide_argument", hide_argument},
                                          {"real_path", real_path},
                                          {"default_id", default_id},

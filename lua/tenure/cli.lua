@@ -36,7 +36,8 @@ local function overview()
   for _, name in ipairs(COMMANDS) do
     lines[#lines + 1] = ("  %-9s %s"):format(name, load_command(name).summary)
   end
-  return table.concat(lines, "\n") .. "\n\n`tenure COMMAND --help` lists its flags. `tenure --version` prints the version.\n"
+  lines[#lines + 1] = "\n`tenure COMMAND --help` lists its flags. `tenure --version` prints the version.\n"
+  return table.concat(lines, "\n")
 end
 
 ---@param name string

@@ -54,8 +54,9 @@ describe("tenure.exec", function()
 
   it("changes the environment and the directory", function()
     local directory = testing.directory()
+    local env = { A = "1", B = 2, HOME = false }
     assert.equal("1 2 gone " .. directory .. "\n",
-      output { "sh", "-c", "echo $A $B ${HOME-gone} $(pwd -P)", env = { A = "1", B = 2, HOME = false }, cwd = directory })
+      output { "sh", "-c", "echo $A $B ${HOME-gone} $(pwd -P)", env = env, cwd = directory })
   end)
 
   it("feeds it more input than a pipe holds, whether or not it reads", function()
@@ -153,7 +154,7 @@ describe("a command and its descendants", function()
     assert.equal(0, processes.count_alive(processes.await_ids(path, 1)))
   end)
 
-  for name, ending in pairs { ["os.exit"] = "os.exit(0)", ["the end of the Lua state"] = "", ["KILL"] = "tenure.run()" } do
+  for name, ending in pairs { ["os.exit"] = "os.exit(0)", ["the end of the Lua state"] = "", KILL = "tenure.run()" } do
     it("end with " .. name, function()
       local child <close> = processes.lua(([[
         local tenure, processes = require "tenure", require "spec.support.processes"

@@ -133,6 +133,12 @@ describe("a password", function()
     assert.not_matches("hunter2", output .. log)
   end)
 
+  it("is there for a script that connects by itself", function()
+    local flags = { "--redis-password-file", testing.file(" spaces count \n") }
+    local script = "print(os.getenv 'TENURE_REDIS_PASSWORD'); os.exit()"
+    assert.equal(" spaces count \n", select(2, run(script, { flags = flags })))
+  end)
+
   for pattern, text in pairs { ["one line"] = "a:b\nc:d\n", ["not an empty one"] = "", ["UTF%-16"] = "a\0:\0" } do
     it("is refused from a file that is not right: " .. pattern, function()
       assert_refused(2, pattern, run(SHOW, { flags = { "--zookeeper-digest-file", testing.file(text) } }))

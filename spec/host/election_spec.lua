@@ -140,7 +140,8 @@ describe("hosts in an election", function()
     assert(owner:create("/private", "secret"))
     local script = "return { start = function(app) print((app.zk:get '/private')); os.exit() end }"
     local path = testing.file("\239\187\191ann:open sesame\r\n")
-    local host <close> = start(script, "a", { env = { TENURE_ZOOKEEPER_DIGEST_FILE = path, TENURE_LOG_LEVEL = "debug" } })
+    local env = { TENURE_ZOOKEEPER_DIGEST_FILE = path, TENURE_LOG_LEVEL = "debug" }
+    local host <close> = start(script, "a", { env = env })
     assert.same({ 0, "secret\n" }, { host:wait(), host:output() })
     assert.not_matches("sesame", host:log())
     files.write(path, "ann:wrong")

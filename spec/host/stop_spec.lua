@@ -78,7 +78,9 @@ describe("the host", function()
   end
 
   it("serves a script that returns nothing until its tasks have ended", function()
-    local host <close> = start "tenure.spawn(function() tenure.spawn(function() tenure.sleep(0.05); print 'last' end) end)"
+    local host <close> = start [[tenure.spawn(function()
+      tenure.spawn(function() tenure.sleep(0.05); print "last" end)
+    end)]]
     assert.same({ 0, "last\n" }, { host:wait(), host:output() })
   end)
 

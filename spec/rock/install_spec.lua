@@ -38,7 +38,8 @@ describe("an install", function()
       cwd = elsewhere, env = env })
 
     run { "cp", testing.file("return 'another rock'"), tree .. "/share/lua/5.4/neighbour.lua" }
-    local host <close> = testing.host("return { election = '/host', is_leader = function() print((require 'neighbour')) end }",
+    local script = "return { election = '/host', is_leader = function() print((require 'neighbour')) end }"
+    local host <close> = testing.host(script,
       { program = tree .. "/bin/tenure", zookeeper = zookeeper, cwd = elsewhere, env = CLEAN })
     host:await("another rock")
     assert.equal(0, host:stop())

@@ -2,7 +2,11 @@ local processes = require "spec.support.processes"
 local testing = require "tenure.testing"
 
 describe("the testing kit", function()
-  for name, ending in pairs { ["returns"] = "", ["calls os.exit"] = "os.exit(1)", ["is killed"] = "os.execute 'kill -9 $PPID'" } do
+  for name, ending in pairs {
+    ["returns"] = "",
+    ["calls os.exit"] = "os.exit(1)",
+    ["is killed"] = "os.execute 'kill -9 $PPID'",
+  } do
     it("leaves no server and no file when the process " .. name, function()
       local child <close> = processes.lua([[
         local server = require("tenure.testing").zookeeper().servers[1]

@@ -7,6 +7,7 @@ local tenure = require "tenure"
 local common = {}
 
 local LONGEST_SECRET = 4096
+local SECRETS = { "zookeeper_digest", "redis_password", "sentinel_password" }
 
 ---@type table<string, tenure.cli.Flag[]>
 local GROUPS = {
@@ -29,7 +30,13 @@ local GROUPS = {
       default = "info",
       help = "debug, info, warn, error or off",
     },
-    { name = "log-format", value = "FORMAT", read = flags.one_of("text", "json"), default = "text", help = "text or json" },
+    {
+      name = "log-format",
+      value = "FORMAT",
+      read = flags.one_of("text", "json"),
+      default = "text",
+      help = "text or json",
+    },
   },
 }
 
@@ -76,11 +83,24 @@ end
 function common.apply(settings)
   tenure.log.level(settings.log_level)
   tenure.log.format(settings.log_format)
-  for _, name in ipairs { "zookeeper_digest", "redis_password", "sentinel_password" } do
+  for _, name in ipairs(SECRETS) do
     local variable = "TENURE_" .. name:upper()
     local text, path = native.take_variable(variable) or "", settings[name .. "_file"]
     settings[name] = path and read_secret(path) or text ~= "" and clean_secret(text, variable) or nil
   end
+end
+
+--- Makes os.getenv answer with the servers and passwords that are in force, however they were given,
+--- so that a script which connects by itself has them while its children do not.
+---@param settings table<string, any>
+function common.show_to_script(settings)
+  local getenv, shown = os.getenv, {}
+  for _, name in ipairs { "zookeeper", "redis", table.unpack(SECRETS) } do
+    shown["TENURE_" .. name:upper()] = settings[name]
+  end
+  rawset(os, "getenv", function(name)
+    return shown[name] or getenv(name)
+  end)
 end
 
 --- Takes a script's `zookeeper` or `redis`, which is a string, { string, options... } or absent,

@@ -131,7 +131,7 @@ function flags.parse(list, words, own_operands)
       position = read_flag(known, words, position, settings)
     elseif known[word:match("^[^=]*")] then
       -- Passed on in silence, a misplaced --dev would run the script against its real servers.
-      failure.usage("put %s before %s, or after -- if it is not for tenure", word:match("^[^=]*"), operands[own_operands])
+      failure.usage("put %s before %s, or after -- to pass it on", word:match("^[^=]*"), operands[own_operands])
     else
       operands[#operands + 1] = word
     end
@@ -150,7 +150,7 @@ function flags.help(list)
     local default = flag.default and (" (default %s)"):format(flag.default) or ""
     lines[#lines + 1] = ("  --%-29s %s%s"):format(flag.name .. " " .. (flag.value or ""), flag.help, default)
   end
-  lines[#lines + 1] = "\nA variable stands in for each flag that has a value: TENURE_ZOOKEEPER for --zookeeper, and so on.\n"
+  lines[#lines + 1] = "\nA variable stands in for each flag with a value, as TENURE_LOG_LEVEL for --log-level.\n"
   return table.concat(lines, "\n")
 end
 

@@ -16,6 +16,7 @@ local function use_throwaway_zookeeper(settings)
     failure.raise(failure.FAILED, "--dev: %s", zookeeper)
   end
   settings.zookeeper = zookeeper.address
+  native.take_variable("TENURE_ZOOKEEPER") -- no child may be led to the real servers either
   tenure.log.info("started a throwaway ZooKeeper on " .. zookeeper.address)
 end
 
@@ -32,9 +33,7 @@ local function run(settings, operands)
     if settings.dev then
       use_throwaway_zookeeper(settings)
     end
-    if settings.zookeeper then
-      native.set_variable("TENURE_ZOOKEEPER", settings.zookeeper) -- for a script that connects by itself
-    end
+    common.show_to_script(settings)
     local did_work = lifecycle.run_script(script.run, script, operands)
     local app = App.new(script, settings, operands)
     if app:has_work() then

@@ -119,7 +119,8 @@ end
 ---@private
 function App:stand()
   local app, keys = self.shared, self.keys
-  app.election = self:open("election", keys.take_leadership and app.zk.selector or app.zk.latch, app.zk, keys.election, {
+  local recipe = keys.take_leadership and app.zk.selector or app.zk.latch
+  app.election = self:open("election", recipe, app.zk, keys.election, {
     id = app.id,
     is_leader = self:callback("is_leader", 1),
     not_leader = self:callback("not_leader", 1),

@@ -33,8 +33,8 @@ function paths.set(script)
     lua[#lua + 1] = ("%s/share/lua/5.4/?.lua;%s/share/lua/5.4/?/init.lua"):format(tree, tree)
     c[#c + 1] = tree .. "/lib/lua/5.4/?.so"
   end
-  package.path = rebuild(package.path, "LUA_PATH", beside and { beside .. "/?.lua", beside .. "/?/init.lua" } or {}, lua)
-  package.cpath = rebuild(package.cpath, "LUA_CPATH", beside and { beside .. "/?.so" } or {}, c)
+  package.path = rebuild(package.path, "LUA_PATH", { beside and beside .. "/?.lua;" .. beside .. "/?/init.lua" }, lua)
+  package.cpath = rebuild(package.cpath, "LUA_CPATH", { beside and beside .. "/?.so" }, c)
 end
 
 return paths

@@ -76,7 +76,8 @@ end
 ---@return integer requests
 ---@return integer replies
 function Proxy:held()
-  return select(3, self.link:counts())
+  local _, _, requests, replies = self.link:counts()
+  return requests, replies
 end
 
 function Proxy:close()

@@ -3,7 +3,6 @@
 ---What the host's Lua files need from C; core/host describes each. Not for users.
 ---@class tenure.host.native
 ---@field take_variable fun(name: string): string?
----@field set_variable fun(name: string, value: string)
 ---@field hide_argument fun(position: integer)
 ---@field real_path fun(path: string): string?
 ---@field default_id fun(): string
