@@ -43,7 +43,8 @@ describe("the host", function()
   end)
 
   it("gives up on a stuck script after --stop-timeout", function()
-    local host <close> = start("print 'ready'; while true do end", { flags = { "--stop-timeout=0.2" } })
+    -- ThreadSanitizer holds a signal back until its thread calls the C library.
+    local host <close> = start("print 'ready'; while true do os.time() end", { flags = { "--stop-timeout=0.2" } })
     host:await("ready")
     assert.equal(1, host:stop())
     assert.matches("did not stop within 0.2 s", host:log())
