@@ -35,7 +35,7 @@ local function class_path()
     if not found then
       error(("TENURE_ZOOKEEPER_HOME is %s, which has no lib directory"):format(home), 0)
     end
-    return tostring(found):sub(1, -2) .. "/*"
+    return found:sub(1, -2) .. "/*"
   end
   local jar <close> = io.open(DEBIAN_JAR)
   if not jar then

@@ -25,7 +25,7 @@ local tenure = {}
 
 ---Runs a program and waits for it. It ends, with all its descendants, when its task or term does.
 ---@param command tenure.exec_options
----@return true|string|nil output true, or with `capture` its output
+---@return any output true, or with `capture` its output; nil if it failed
 ---@return string? errors_or_message
 ---@return string? code
 ---@return tenure.exec_result? result of a program that failed
