@@ -15,6 +15,7 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 LIBDIR ?= $(PREFIX)/lib/lua/5.4
 LUADIR ?= $(PREFIX)/share/lua/5.4
+MANDIR ?= $(PREFIX)/share/man
 
 SANITIZE_asan := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 SANITIZE_tsan := -O1 -fsanitize=thread
@@ -39,7 +40,7 @@ LUA_SOURCES := $(sort $(shell find lua -name '*.lua'))
 SANITIZER_OBJECTS := $(if $(SANITIZE),$(BUILD)/spec/support/sanitizer.o)
 
 BUILD_PACKAGES := gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libzookeeper-st-dev libuv1-dev \
-  libjansson-dev libhiredis-dev libssl-dev uthash-dev
+  libjansson-dev libhiredis-dev libssl-dev libevent-dev uthash-dev
 SERVER_PACKAGES := libzookeeper-java default-jre-headless redis-server
 
 # Recipe lines: install what is missing of those packages, then build.

@@ -4,7 +4,7 @@ EMBEDDED := $(filter-out lua/tenure/types/%,$(LUA_SOURCES))
 all: $(BUILD)/tenure
 
 $(BUILD)/tenure: $(HOST_OBJECTS) $(OBJECTS) $(SANITIZER_OBJECTS)
-	$(CC) $(ALL_LDFLAGS) -o $@ $^ $(LUA_LIBS) $(LIBS)
+	$(CC) $(ALL_LDFLAGS) -o $@ $^ $(LUA_LIBS) $(LIBS) -levent_extra -levent_core
 
 $(BUILD)/embedded.o: mk/embed.lua core/host/embedded.h $(EMBEDDED)
 	@mkdir -p $(@D)
@@ -15,12 +15,13 @@ $(BUILD)/embedded.o: mk/embed.lua core/host/embedded.h $(EMBEDDED)
 install: all
 	install -D $(BUILD)/tenure "$(DESTDIR)$(BINDIR)/tenure"
 	install -D $(BUILD)/tenure.so "$(DESTDIR)$(LIBDIR)/tenure.so"
+	install -D -m 644 docs/tenure.1 "$(DESTDIR)$(MANDIR)/man1/tenure.1"
 	for file in $(LUA_SOURCES:lua/%=%); do \
 	  install -D -m 644 lua/$$file "$(DESTDIR)$(LUADIR)/$$file" || exit; \
 	done
 
 uninstall:
-	rm -f "$(DESTDIR)$(BINDIR)/tenure" "$(DESTDIR)$(LIBDIR)/tenure.so"
+	rm -f "$(DESTDIR)$(BINDIR)/tenure" "$(DESTDIR)$(LIBDIR)/tenure.so" "$(DESTDIR)$(MANDIR)/man1/tenure.1"
 	rm -rf "$(DESTDIR)$(LUADIR)/tenure"
 
 demo:

@@ -1,4 +1,4 @@
-TEST_PACKAGES += lua-busted lua-luv lua-cqueues luarocks git openssl procps redis-tools
+TEST_PACKAGES += bsdutils socat lua-busted lua-luv lua-cqueues luarocks git openssl procps redis-tools
 
 # These have targets of their own. The rock is built by luarocks, so never with a sanitizer.
 SEPARATE_SPECS += sim faults bench fuzz soak $(if $(SANITIZE),rock)

@@ -25,6 +25,7 @@ external_dependencies = {
   JANSSON = { header = "jansson.h", library = "jansson" },
   HIREDIS = { header = "hiredis/hiredis.h", library = "hiredis" },
   OPENSSL = { header = "openssl/ssl.h" },
+  EVENT = { header = "event2/http.h", library = "event_extra" },
   UTHASH = { header = "uthash.h" },
 }
 
@@ -37,7 +38,7 @@ build = {
     LDFLAGS = "-L$(ZOOKEEPER_LIBDIR)",
     LUA = "$(LUA)",
   },
-  install_variables = { BINDIR = "$(BINDIR)", LIBDIR = "$(LIBDIR)", LUADIR = "$(LUADIR)" },
+  install_variables = { BINDIR = "$(BINDIR)", LIBDIR = "$(LIBDIR)", LUADIR = "$(LUADIR)", MANDIR = "$(PREFIX)/man" },
   copy_directories = { "docs", "scripts" },
 }
 

@@ -28,6 +28,12 @@ struct lookup {
 };
 
 static atomic_int running;
+static atomic_bool offline;
+
+void resolver_go_offline(void)
+{
+    offline = true;
+}
 
 static void finish(struct job *job)
 {
@@ -91,7 +97,8 @@ static int look_up(struct resolver *resolver, const struct address *address)
                      ? -errno
                      : uv_poll_init(&resolver->loop->uv, &lookup->poll, lookup->event);
     if (status < 0) {
-        let_go(lookup);
+        close(lookup->event);
+        free(lookup);
         return status;
     }
     resolver->lookup = lookup;
@@ -111,8 +118,10 @@ void resolver_start(struct resolver *resolver, struct loop *loop, const struct a
 {
     resolver_cancel(resolver);
     *resolver = (struct resolver){.done = done, .loop = loop};
-    if (uv_ip4_addr(address->host, address->port, &resolver->endpoints[0].v4) == 0 ||
-        uv_ip6_addr(address->host, address->port, &resolver->endpoints[0].v6) == 0)
+    if (offline)
+        resolver->status = UV_ENETDOWN;
+    else if (uv_ip4_addr(address->host, address->port, &resolver->endpoints[0].v4) == 0 ||
+             uv_ip6_addr(address->host, address->port, &resolver->endpoints[0].v6) == 0)
         resolver->count = 1;
     else
         resolver->status = look_up(resolver, address);

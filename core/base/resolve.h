@@ -31,5 +31,8 @@ struct resolver {
 void resolver_start(struct resolver *resolver, struct loop *loop, const struct address *address,
                     void (*done)(struct resolver *));
 
+/* From now on nothing resolves, so this process connects to nothing. For dry runs. */
+void resolver_go_offline(void);
+
 /* `done` will not be called, and the resolver may be freed. */
 void resolver_cancel(struct resolver *resolver);

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -24,13 +25,10 @@ struct child {
     struct handle handle;
     struct process *process;
     struct scope_member member;
+    uint64_t spare_grace, hurry_at;
+    struct timer patience;
     bool capture;
 };
-
-static void stop_member(struct scope_member *member)
-{
-    process_stop(CONTAINER_OF(member, struct child, member)->process);
-}
 
 static bool has_ended(const struct child *child)
 {
@@ -47,11 +45,33 @@ static void update(lua_State *L, struct handle *handle)
     handle->anchor = LUA_NOREF;
 }
 
+static void on_patience(struct timer *timer)
+{
+    struct child *child = CONTAINER_OF(timer, struct child, patience);
+    const struct scope *scope = child->member.scope;
+    uint64_t until = scope ? MIN(child->hurry_at, scope->patient_until(scope)) : 0;
+    if (clock_now() < until)
+        timer_start(&child->handle.runtime->loop, timer, until, on_patience);
+    else
+        process_stop(child->process);
+}
+
+/* In a term, the keeper's own grace is cut to fit the lease. The rest is given here, first, and
+ * only for as long as the lease is renewed. */
 static void closing(struct handle *handle)
 {
     struct child *child = (struct child *)handle;
-    if (child->process)
-        process_stop(child->process);
+    if (has_ended(child) || child->hurry_at != 0)
+        return;
+    child->hurry_at = clock_after(child->spare_grace);
+    on_patience(&child->patience);
+    if (child->patience.active)
+        process_signal(child->process, SIGTERM, true);
+}
+
+static void stop_member(struct scope_member *member)
+{
+    closing(&CONTAINER_OF(member, struct child, member)->handle);
 }
 
 static bool stop(lua_State *L, struct handle *handle)
@@ -63,6 +83,7 @@ static bool stop(lua_State *L, struct handle *handle)
 static void release(struct handle *handle)
 {
     struct child *child = (struct child *)handle;
+    timer_stop(&handle->runtime->loop, &child->patience);
     if (child->process)
         process_free(child->process);
     child->process = NULL;
@@ -176,9 +197,10 @@ static struct child *start(lua_State *L, const char *const names[], struct error
 
     struct scope *scope =
         option_boolean(L, 1, "detached", false) ? NULL : task_current_scope(runtime);
-    /* The last quarter of the term's grace is for KILL to take effect. */
-    if (scope && options.grace > scope->grace / 4 * 3)
-        options.grace = scope->grace / 4 * 3;
+    if (scope && options.grace > scope->grace) {
+        child->spare_grace = options.grace == NEVER ? NEVER : options.grace - scope->grace;
+        options.grace = scope->grace;
+    }
     handle_anchor(L, 2);
     if (scope && task_must_stop(runtime->current))
         error_set(error, "cancelled", "%s was not run: the term is over", options.arguments[0]);

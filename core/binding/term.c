@@ -20,6 +20,15 @@ static bool scope_is_active(const struct scope *scope)
     return is_active(CONTAINER_OF(scope, struct term, scope));
 }
 
+static uint64_t scope_patient_until(const struct scope *scope)
+{
+    const struct election *election = CONTAINER_OF(scope, struct term, scope)->candidate->election;
+    control_lock();
+    uint64_t until = election ? election_patient_until(election) : 0;
+    control_unlock();
+    return until;
+}
+
 void term_resign(struct term *term)
 {
     if (!term->candidate->election)
@@ -96,6 +105,7 @@ struct term *term_push_current(lua_State *L, struct candidate *candidate)
                           .scope = {.owner = candidate,
                                     .changed = &candidate->handle.note,
                                     .is_active = scope_is_active,
+                                    .patient_until = scope_patient_until,
                                     .grace = facts.grace}};
     luaL_setmetatable(L, TERM_TYPE);
     lua_pushvalue(L, -2);

@@ -106,10 +106,15 @@ const char *election_end_reason(const struct election *election)
     return end == END_RESIGNED && election->closed ? "closed" : reasons[end];
 }
 
+static bool ended_willingly(const struct contender *c)
+{
+    return c->end == END_RESIGNED || c->end == END_ASKED;
+}
+
 static void on_term_ended(struct election *election)
 {
     const struct contender *c = contender_of(election);
-    log_printf(c->end == END_RESIGNED || c->end == END_ASKED ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
+    log_printf(ended_willingly(c) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
                "no longer leading %s (token %" PRId64 "): %s", election->driver.path, c->token,
                election_end_reason(election));
     if (election->held)
@@ -284,6 +289,13 @@ bool election_current_term(const struct election *election, struct election_term
     memcpy(term->uuid, c->place.uuid, sizeof term->uuid);
     memcpy(term->node, c->place.name, sizeof term->node);
     return true;
+}
+
+uint64_t election_patient_until(const struct election *election)
+{
+    const struct contender *c = &election->driver.contender;
+    bool renews = c->phase == PHASE_LEADING || (c->phase == PHASE_STOPPING && ended_willingly(c));
+    return renews ? contender_lease_end(c) - contender_grace(c) : 0;
 }
 
 bool election_hold(struct election *election, int64_t token)

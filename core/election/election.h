@@ -18,7 +18,7 @@ struct election_options {
 
 struct election_term {
     int64_t token;
-    uint64_t grace; /* how long its child processes get between TERM and KILL */
+    uint64_t grace; /* how long its work gets to stop, in a hurry */
     char uuid[UUID_SIZE];
     char node[NODE_NAME_SIZE];
 };
@@ -41,6 +41,9 @@ bool election_current_term(const struct election *election, struct election_term
 
 /* Whether the term with that token is on now. Once false, it stays false. */
 bool election_term_is_active(const struct election *election, int64_t token);
+
+/* Until when the held term's work need not hurry to stop; 0 once the lease is not being renewed. */
+uint64_t election_patient_until(const struct election *election);
 
 /* Says that work runs in the term, so that the lease is not let go before election_finish.
  * Returns false if that term is already over. */

@@ -36,10 +36,10 @@ struct ledger_contender {
     char path[LEDGER_TEXT_SIZE];
 };
 
-/* Zeroed, it is empty. */
 struct ledger {
     _Atomic uint64_t check_at;         /* when the guardian will next look, or NEVER */
     _Atomic uint64_t responsive_until; /* after then a leading script has stalled; 0 for never */
+    _Atomic uint64_t stop_by; /* once the worker is to stop; NEVER until then */
     _Atomic uint64_t stall_timeout, stop_timeout;
     atomic_int log_level, log_format;
     atomic_ulong sessions_lost, terms, failed_terms;
@@ -56,7 +56,7 @@ struct ledger_hooks {
 };
 
 /* Call it before any session is opened. */
-void ledger_keep(struct ledger *ledger, const struct ledger_hooks *hooks);
+void ledger_keep(struct ledger *kept, const struct ledger_hooks *its_hooks);
 
 /* NULL if none is kept. */
 struct ledger *ledger_get(void);

@@ -5,11 +5,14 @@
 #include <lualib.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "binding/module.h"
 #include "host/embedded.h"
+#include "host/guardian.h"
 #include "host/native.h"
+#include "host/worker.h"
 
 static int load_embedded(lua_State *L)
 {
@@ -26,6 +29,8 @@ static int open_native(lua_State *L)
     open_environment(L, lua_touserdata(L, lua_upvalueindex(1)));
     open_stopping(L);
     open_activity(L);
+    open_operations(L);
+    open_signals(L);
     return 1;
 }
 
@@ -71,14 +76,24 @@ static void prepare_process(void)
         if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0)
             exit(EXIT_FAILURE);
     setvbuf(stdout, NULL, _IOLBF, 0);
-    /* Not SIG_IGN, which the children of os.execute would inherit. */
+}
+
+static void become_worker(char **arguments, bool is_exec)
+{
+    /* A log reader that goes away must not end the job. Not SIG_IGN, which the children of
+     * os.execute would inherit. */
     sigaction(SIGPIPE, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
+    guardian_fork(arguments, is_exec);
 }
 
 int main(int count, char **arguments)
 {
-    (void)count;
+    const char *command = count > 1 ? arguments[1] : "";
     prepare_process();
+    if (count == 3 && strcmp(command, WORKER_HEIR_COMMAND) == 0)
+        return worker_heir_main(arguments[2]);
+    if (strcasecmp(command, "run") == 0 || strcasecmp(command, "exec") == 0)
+        become_worker(arguments, strcasecmp(command, "exec") == 0);
     lua_State *L = luaL_newstate();
     if (!L) {
         fputs("tenure: out of memory\n", stderr);

@@ -1,8 +1,6 @@
-/* The request to stop, from a signal or from Lua, and the time limit on obeying it. Both live on
- * the control loop, so the limit holds while Lua is stuck. */
+/* The request to stop, from a signal or from Lua. It lives on the control loop, so that the time
+ * limit on obeying it starts even while Lua is stuck. */
 #include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/containers.h"
@@ -10,6 +8,7 @@
 #include "base/log.h"
 #include "binding/arguments.h"
 #include "host/native.h"
+#include "host/worker.h"
 #include "task/task.h"
 
 static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
@@ -17,8 +16,6 @@ static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 static struct {
     /* Under the control lock: */
     uv_signal_t signals[COUNT_OF(stop_signals)];
-    struct timer limit;
-    uint64_t timeout;
     bool requested;
     struct note note; /* it has a mailbox for as long as the Lua state lives */
 
@@ -29,20 +26,12 @@ static struct {
     bool delivered;
 } stopping;
 
-static void on_limit(struct timer *timer)
-{
-    (void)timer;
-    log_error("the script did not stop within %g s (see --stop-timeout)",
-              clock_seconds(stopping.timeout));
-    _exit(EXIT_FAILURE);
-}
-
 static void request(void)
 {
     if (stopping.requested || !stopping.note.mailbox)
         return;
     stopping.requested = true;
-    timer_start(control_loop(), &stopping.limit, clock_after(stopping.timeout), on_limit);
+    worker_begin_stopping();
     note_post(&stopping.note);
 }
 
@@ -70,31 +59,19 @@ static void release(struct resource *resource)
     runtime_forget(stopping.runtime, resource);
 }
 
-static bool is_nohup(int number)
-{
-    struct sigaction action;
-    return number == SIGHUP && sigaction(number, NULL, &action) == 0 &&
-           action.sa_handler == SIG_IGN;
-}
-
-/* watch_signals(timeout): from now on INT, TERM and HUP request the stop. Starts a thread. */
+/* watch_signals(): from now on INT, TERM and HUP request the stop. */
 static int watch_signals(lua_State *L)
 {
-    uint64_t timeout = check_duration(L, 1);
-    struct error error;
     if (stopping.runtime)
         return luaL_error(L, "the signals are watched already");
-    if (!control_start(&error))
-        return luaL_error(L, "%s", error.message);
     stopping.runtime = runtime_get(L);
     runtime_keep(stopping.runtime, &stopping.resource, release);
     sigset_t watched;
     sigemptyset(&watched);
     control_lock();
-    stopping.timeout = timeout;
     stopping.note = (struct note){.mailbox = &stopping.runtime->mailbox, .deliver = deliver};
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
-        if (is_nohup(stop_signals[i]))
+        if (signal_is_nohup(stop_signals[i]))
             continue;
         uv_signal_init(&control_loop()->uv, &stopping.signals[i]);
         uv_signal_start(&stopping.signals[i], on_signal, stop_signals[i]);

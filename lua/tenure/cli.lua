@@ -9,9 +9,10 @@ local tenure = require "tenure"
 ---@field summary string
 ---@field flags tenure.cli.Flag[]
 ---@field own_operands integer? after this many operands, the rest of the words are not for tenure
+---@field failure_status integer? the exit status of all its own failures, if the usual ones could mislead
 ---@field run fun(settings: table<string, any>, operands: string[]): integer? the exit status
 
-local COMMANDS = { "run" }
+local COMMANDS = { "run", "exec", "check", "status", "resign", "members", "watch" }
 
 ---@param name string
 ---@return tenure.cli.Command
@@ -46,6 +47,9 @@ local function help(name)
   io.write(("Usage: tenure %s %s\n\n%s.\n\n%s"):format(name, command.usage, command.summary, flags.help(command.flags)))
 end
 
+---@type integer?
+local failure_status
+
 ---@param words string[]
 ---@return integer? status
 local function dispatch(words)
@@ -61,6 +65,7 @@ local function dispatch(words)
     print("tenure " .. tenure.version)
   else
     local command = load_command(name)
+    failure_status = command.failure_status
     local settings, operands = flags.parse(command.flags, words, command.own_operands)
     if settings.help then
       help(name)
@@ -74,5 +79,9 @@ end
 ---@return integer status
 return function(words)
   local succeeded, outcome = xpcall(dispatch, failure.trace, words)
-  return succeeded and (outcome or 0) or failure.report(outcome)
+  if succeeded then
+    return outcome or 0
+  end
+  local status = failure.report(outcome)
+  return failure_status or status
 end

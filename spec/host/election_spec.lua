@@ -95,7 +95,8 @@ describe("hosts in an election", function()
     a:pause()
     local taken = tonumber((b:await("([%d.]+)\n")))
     a:resume()
-    a:await("deposed")
+    -- The guardian finds the lease over, and kills the script unless its work stops first.
+    testing.eventually(function() return a:output():find("deposed") or not a:is_running() and a:wait() == 123 end)
     for time in a:output():gmatch("[%d.]+") do
       assert.is_true(tonumber(time) < taken)
     end

@@ -46,8 +46,8 @@ describe("the host", function()
     -- ThreadSanitizer holds a signal back until its thread calls the C library.
     local host <close> = start("print 'ready'; while true do os.time() end", { flags = { "--stop-timeout=0.2" } })
     host:await("ready")
-    assert.equal(1, host:stop())
-    assert.matches("did not stop within 0.2 s", host:log())
+    assert.equal(137, host:stop())
+    assert.matches("did not stop in time", host:log())
   end)
 
   for name, call in pairs {

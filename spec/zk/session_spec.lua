@@ -14,7 +14,8 @@ describe("a session", function()
 
   describe("connect string", function()
     it("may have spaces, a byte order mark, a line end and a spare comma", function()
-      local text = ("\u{FEFF} localhost : %d , %s,/ \r\n"):format(fixture.server.servers[1].port, fixture.server.address)
+      local server = fixture.server.servers[1]
+      local text = ("\u{FEFF} localhost : %d , %s,/ \r\n"):format(server.port, server.address)
       assert.truthy(fixture.connect(nil, text):exists("/zookeeper"))
     end)
 

@@ -65,7 +65,8 @@ describe("the C client's traps", function()
 
   it("is not confused when descriptors are reused", function()
     local handles, link = {}, fixture.own(fixture.server:proxy())
-    for i = 1, 8 do handles[i] = fixture.connect({ retry = { base_delay = 0.001, max_retries = 100 } }, link.address) end
+    local options = { retry = { base_delay = 0.001, max_retries = 100 } }
+    for i = 1, 8 do handles[i] = fixture.connect(options, link.address) end
     for _ = 1, 8 do
       link:drop()
       local _ <close> = assert(io.open("/dev/null"))

@@ -9,6 +9,16 @@ local common = {}
 local LONGEST_SECRET = 4096
 local SECRETS = { "zookeeper_digest", "redis_password", "sentinel_password" }
 
+---@param level string
+---@return tenure.cli.Flag[]
+local function log_flags(level)
+  local levels, formats = flags.one_of("debug", "info", "warn", "error", "off"), flags.one_of("text", "json")
+  return {
+    { name = "log-level", value = "LEVEL", read = levels, default = level, help = "debug, info, warn, error or off" },
+    { name = "log-format", value = "FORMAT", read = formats, default = "text", help = "text or json" },
+  }
+end
+
 ---@type table<string, tenure.cli.Flag[]>
 local GROUPS = {
   zookeeper = {
@@ -22,27 +32,20 @@ local GROUPS = {
     { name = "redis-password-file", value = "FILE", help = "or set TENURE_REDIS_PASSWORD" },
     { name = "sentinel-password-file", value = "FILE", help = "or set TENURE_SENTINEL_PASSWORD" },
   },
-  log = {
-    {
-      name = "log-level",
-      value = "LEVEL",
-      read = flags.one_of("debug", "info", "warn", "error", "off"),
-      default = "info",
-      help = "debug, info, warn, error or off",
-    },
-    {
-      name = "log-format",
-      value = "FORMAT",
-      read = flags.one_of("text", "json"),
-      default = "text",
-      help = "text or json",
-    },
+  guarded = {
+    { name = "id", value = "ID", help = "this host's name, by default its host name and process id" },
+    { name = "stop-timeout", value = "SECONDS", read = flags.seconds, default = 20, help = "how long a stop may take" },
+    { name = "metrics", value = "ADDRESS", help = "serve /metrics, /health and /leader on this port or host:port" },
   },
+  log = log_flags("info"),
+  quiet_log = log_flags("warn"),
 }
+
+common.JSON_FLAG = { name = "json", help = "print JSON" }
 
 --- A command's flags: its own, then those of the groups that it names.
 ---@param own tenure.cli.Flag[]
----@param ... "zookeeper"|"redis"|"log"
+---@param ... "zookeeper"|"redis"|"guarded"|"log"|"quiet_log"
 ---@return tenure.cli.Flag[]
 function common.flags(own, ...)
   for _, name in ipairs { ... } do
@@ -131,6 +134,21 @@ function common.zookeeper(settings, given)
     connect_timeout = settings.connect_timeout,
     digest = settings.zookeeper_digest,
   })
+end
+
+--- Connects to the ZooKeeper of the settings, for a command that works on `path`.
+---@param settings table<string, any>
+---@param path string
+---@return tenure.zookeeper
+function common.connect(settings, path)
+  local address, options = common.zookeeper(settings)
+  if not address then
+    failure.usage("which ZooKeeper? Give --zookeeper, or set TENURE_ZOOKEEPER")
+  end
+  options.wait = false
+  local zk = failure.check(pcall(tenure.zookeeper, address, options))
+  failure.check(pcall(zk.node_cache, zk, path)):close() -- a bad path is refused without a wait
+  return failure.unless(zk:await(settings.connect_timeout or 15))
 end
 
 --- The arguments for tenure.redis.

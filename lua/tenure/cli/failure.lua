@@ -10,6 +10,7 @@ local Expected = {}
 ---@param status integer
 ---@param format string
 ---@param ... any
+---@return any never
 function failure.raise(status, format, ...)
   error(setmetatable({ status = status, message = format:format(...) }, Expected))
 end
@@ -20,6 +21,28 @@ end
 ---@return any never
 function failure.usage(format, ...)
   failure.raise(failure.USAGE, format, ...)
+end
+
+--- Returns the result of a call, or raises its failure.
+---@generic T
+---@param result T?
+---@param message any
+---@return T
+function failure.unless(result, message)
+  return result or failure.raise(failure.FAILED, "%s", message)
+end
+
+--- The same for a call under pcall, whose misuse is the user's.
+---@param called boolean
+---@param result any
+---@param message string?
+---@param code string?
+---@return any
+function failure.check(called, result, message, code)
+  if not called or code == "bad_address" or code == "bad_url" then
+    failure.usage("%s", message or result)
+  end
+  return failure.unless(result, message)
 end
 
 --- A message handler for xpcall.

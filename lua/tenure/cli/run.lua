@@ -1,11 +1,12 @@
 --- tenure run
 local App = require "tenure.host.app"
+local adopt_orphans = require "tenure.host.orphans"
 local common = require "tenure.cli.common"
 local failure = require "tenure.cli.failure"
 local flags = require "tenure.cli.flags"
 local lifecycle = require "tenure.host.lifecycle"
 local native = require "tenure.host.native"
-local paths = require "tenure.host.paths"
+local operations = require "tenure.host.operations"
 local scripts = require "tenure.host.script"
 local tenure = require "tenure"
 
@@ -24,12 +25,11 @@ end
 ---@param operands string[]
 local function run(settings, operands)
   common.apply(settings)
-  local path = table.remove(operands, 1) or failure.usage("which script? Write: tenure run [flags] SCRIPT")
-  local script = scripts.load(path)
-  paths.set(path)
-  _G.arg = { [0] = path, table.unpack(operands) }
+  local script = scripts.prepare(operands)
+  operations.begin(settings)
+  adopt_orphans()
 
-  lifecycle.live(settings.stop_timeout, function()
+  lifecycle.live(function()
     if settings.dev then
       use_throwaway_zookeeper(settings)
     end
@@ -41,7 +41,7 @@ local function run(settings, operands)
     elseif did_work then
       lifecycle.serve_while_active()
     else
-      failure.usage("%s starts nothing: return a table with election, group or start, or spawn a task", path)
+      script:refuse_idle()
     end
   end)
 end
@@ -53,9 +53,16 @@ return {
   own_operands = 1,
   flags = common.flags({
     { name = "dev", help = "use a throwaway local ZooKeeper, whatever else is set" },
-    { name = "id", value = "ID", help = "this host's name in the election and the group" },
     { name = "election", value = "PATH", help = "the election to stand in" },
-    { name = "stop-timeout", value = "SECONDS", read = flags.seconds, default = 20, help = "how long a stop may take" },
-  }, "zookeeper", "redis", "log"),
+    {
+      name = "stall-timeout",
+      value = "SECONDS",
+      read = function(typed)
+        local seconds, expected = flags.seconds(typed)
+        return seconds and seconds >= 0.01 and seconds or nil, expected or "above zero"
+      end,
+      help = "kill a leading script that has not waited or returned for this long",
+    },
+  }, "guarded", "zookeeper", "redis", "log"),
   run = run,
 }

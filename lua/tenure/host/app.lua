@@ -2,6 +2,7 @@
 local common = require "tenure.cli.common"
 local failure = require "tenure.cli.failure"
 local native = require "tenure.host.native"
+local operations = require "tenure.host.operations"
 local tenure = require "tenure"
 
 --- Each key, with the key that it is useless without. In order, so that the complaint never varies.
@@ -30,6 +31,7 @@ local HOW_TO_GIVE = {
 ---@field package keys table<string, any> the script's, with the settings laid over them
 ---@field package options table<string, table> for tenure.zookeeper and tenure.redis
 ---@field package shared tenure.app what the script's callbacks get
+---@field package rehearsing boolean? the calls are made only to check their arguments
 ---@field package started boolean? `start` has returned, so `stop` is due
 local App = {}
 App.__index = App
@@ -69,12 +71,17 @@ end
 ---@private
 ---@param key string
 ---@param count integer
+---@param report function? the host's own use for the event, called first
 ---@return function?
-function App:callback(key, count)
+function App:callback(key, count, report)
   local callback = self.keys[key]
-  return callback and function(...)
+  if self.rehearsing or not callback then
+    return report
+  end
+  return function(...)
     local arguments = { ... }
     arguments[count + 1] = self.shared
+    local _ = report and report(...)
     return callback(table.unpack(arguments, 1, count + 1))
   end
 end
@@ -90,7 +97,7 @@ function App:open(key, open, ...)
   if called and result then
     return result
   elseif called and code ~= "bad_address" and code ~= "bad_url" then
-    failure.raise(failure.FAILED, "%s", message)
+    return self.rehearsing or failure.raise(failure.FAILED, "%s", message)
   end
   failure.usage("%s: %s", self.settings[key] and "--" .. key or self.script:locate(key), message or result)
 end
@@ -102,9 +109,25 @@ function App:connect()
     app.zk = self:open("zookeeper", tenure.zookeeper, keys.zookeeper, self.options.zookeeper)
   end
   if keys.redis then
-    self.options.redis.master_changed = self:callback("master_changed", 2) or self.options.redis.master_changed
+    keys.master_changed = keys.master_changed or self.options.redis.master_changed
+    operations.count("redis_failovers_total", 0)
+    self.options.redis.master_changed = self:callback("master_changed", 2, function()
+      operations.count("redis_failovers_total", 1)
+    end)
     app.redis = self:open("redis", tenure.redis, keys.redis, self.options.redis)
   end
+end
+
+---@private
+function App:load_group()
+  local app = self.shared
+  local function report_size()
+    native.set_metric("group_members", app.group:size())
+  end
+  local on_change = self:callback("membership_changed", 1, self.settings.metrics and report_size)
+  app.group = self:open("group", app.zk.group, app.zk, self.keys.group, { on_change = on_change })
+  self:open("group", app.group.await, app.group, self.rehearsing and 0 or nil)
+  report_size()
 end
 
 ---@private
@@ -119,28 +142,38 @@ end
 ---@private
 function App:stand()
   local app, keys = self.shared, self.keys
+  local function report_leading(term)
+    operations.status("leading %s, token %d", keys.election, term.token)
+  end
+  local function report_standing_by()
+    operations.status("standing by for %s", keys.election)
+  end
+  local function report_leader(id)
+    native.set_metric("has_leader", id and 1 or 0)
+    operations.count("leader_changes_seen_total", id and 1 or 0)
+  end
+  report_standing_by()
+  report_leader(false)
   local recipe = keys.take_leadership and app.zk.selector or app.zk.latch
   app.election = self:open("election", recipe, app.zk, keys.election, {
     id = app.id,
-    is_leader = self:callback("is_leader", 1),
-    not_leader = self:callback("not_leader", 1),
-    take_leadership = self:callback("take_leadership", 1),
-    leader_changed = self:callback("leader_changed", 1),
+    is_leader = not keys.take_leadership and self:callback("is_leader", 1, report_leading) or nil,
+    not_leader = self:callback("not_leader", 1, report_standing_by),
+    take_leadership = keys.take_leadership and self:callback("take_leadership", 1, report_leading),
+    leader_changed = self:callback("leader_changed", 1, self.settings.metrics and report_leader),
     auto_requeue = keys.auto_requeue,
   })
 end
 
 --- Connects, loads the group, calls `start`, joins and stands.
 function App:start()
-  local app, keys = self.shared, self.keys
+  local keys = self.keys
   self:connect()
   if keys.group then
-    local on_change = self:callback("membership_changed", 1)
-    app.group = self:open("group", app.zk.group, app.zk, keys.group, { on_change = on_change })
-    self:open("group", app.group.await, app.group)
+    self:load_group()
   end
-  if keys.start then
-    keys.start(app)
+  if keys.start and not self.rehearsing then
+    keys.start(self.shared)
   end
   self.started = true
   if keys.member then
@@ -149,6 +182,15 @@ function App:start()
   if keys.election then
     self:stand()
   end
+  operations.ready()
+end
+
+--- Has the module check every address, path and option. The process must be offline.
+function App:rehearse()
+  self.rehearsing = true
+  self.options.zookeeper.wait = false
+  self.options.redis.timeout = type(self.options.redis.timeout or 0) == "number" and 0.001 or self.options.redis.timeout
+  self:start()
 end
 
 --- Ends the term, leaves the group and calls `stop`.

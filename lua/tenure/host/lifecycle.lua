@@ -3,6 +3,7 @@
 --- while the script's top level is still waiting for something.
 local failure = require "tenure.cli.failure"
 local native = require "tenure.host.native"
+local operations = require "tenure.host.operations"
 local tenure = require "tenure"
 
 local lifecycle = {}
@@ -74,6 +75,7 @@ end
 
 local function wind_up()
   native.await_stop()
+  operations.stopping()
   if app and starting then
     step(starting.cancel, starting)
     step(app.stop, app)
@@ -116,6 +118,7 @@ end
 
 --- Stops once the script has no task or handle left.
 function lifecycle.serve_while_active()
+  operations.ready()
   spawn_own(function()
     repeat
       local left = activities()
@@ -128,9 +131,8 @@ function lifecycle.serve_while_active()
 end
 
 --- Calls `begin`, serves until the stop, and exits the process.
----@param stop_timeout number
 ---@param begin function
-function lifecycle.live(stop_timeout, begin)
+function lifecycle.live(begin)
   local run, stop = tenure.run, tenure.stop
   rawset(os, "exit", exit)
   -- The script's own tenure.run would use the request up.
@@ -138,7 +140,11 @@ function lifecycle.live(stop_timeout, begin)
     stop_was_called = true
     stop()
   end)
-  native.watch_signals(stop_timeout)
+  rawset(tenure, "run", function(...)
+    operations.ready()
+    return run(...)
+  end)
+  native.watch_signals()
   spawn_own(wind_up)
   attempt(begin)
   while true do

@@ -1,6 +1,7 @@
 --- Loads a script, and checks the table that it returns.
 local failure = require "tenure.cli.failure"
 local options = require "tenure.options"
+local paths = require "tenure.host.paths"
 
 local KEYS = {
   zookeeper = "string or table",
@@ -57,6 +58,10 @@ function Script:refuse(key, format, ...)
   failure.usage("%s: %s", self:locate(key), format:format(...))
 end
 
+function Script:refuse_idle()
+  failure.usage("%s starts nothing: return a table with election, group or start, or spawn a task", self.path)
+end
+
 --- Runs the script's top level, and keeps its keys.
 ---@param arguments string[]
 function Script:run(arguments)
@@ -87,7 +92,7 @@ local scripts = {}
 --- Compiles a script, without running it.
 ---@param path string
 ---@return tenure.host.Script
-function scripts.load(path)
+local function compile(path)
   local file <close>, message = io.open(path, "rb")
   local source, trouble = (file or failure.usage("cannot read %s", message)):read("a")
   if not source then
@@ -101,6 +106,17 @@ function scripts.load(path)
     failure.usage("%s", complaint)
   end
   return setmetatable({ path = path, source = source, chunk = chunk, keys = {} }, Script)
+end
+
+--- Compiles the script that the first operand names, and sets up `require` and `arg` for it.
+---@param operands string[] left with the script's arguments
+---@return tenure.host.Script
+function scripts.prepare(operands)
+  local path = table.remove(operands, 1) or failure.usage("which script? Write: tenure run [flags] SCRIPT")
+  local script = compile(path)
+  paths.set(path)
+  _G.arg = { [0] = path, table.unpack(operands) }
+  return script
 end
 
 return scripts

@@ -2,6 +2,7 @@ local eventually = require "tenure.testing.eventually"
 local files = require "tenure.testing.files"
 local internal = require "tenure.internal"
 local options = require "tenure.options"
+local tenure = require "tenure"
 
 local DEFAULT_TIMEOUT = 20
 
@@ -18,6 +19,21 @@ Host.__index = Host
 ---@return integer
 function Host:pid()
   return self.process:pid()
+end
+
+--- The process that runs the script. `pid` is that of its guardian.
+---@return integer
+function Host:worker_pid()
+  return eventually(function()
+    return math.tointeger(files.read(("/proc/%d/task/%d/children"):format(self:pid(), self:pid())):match("%d+"))
+  end)
+end
+
+--- Kills the script alone, so that its guardian hands over, and waits.
+---@return integer status
+function Host:crash()
+  assert(tenure.exec { "sh", "-c", "kill -KILL $0", self:worker_pid() })
+  return self:wait()
 end
 
 --- What it has printed so far.

@@ -7,12 +7,20 @@
 ---@field real_path fun(path: string): string?
 ---@field default_id fun(): string
 ---@field log_failure fun(message: string, traceback: string?)
----@field watch_signals fun(stop_timeout: number)
+---@field watch_signals fun()
 ---@field request_stop fun()
 ---@field await_stop fun()
 ---@field activities fun(): any[]
 ---@field await_end fun(activity: any)
 ---@field abandon fun(): boolean
+---@field brief_guardian fun(stop_timeout: number)
+---@field promise_response fun(seconds: number)
+---@field notify fun(message: string)
+---@field serve_metrics fun(address: string): string?, string?, string?
+---@field set_metric fun(name: string, value: integer)
+---@field reap_orphans fun()
+---@field go_offline fun()
+---@field await_signal fun(): string, integer
 local native = {}
 
 return native

@@ -32,7 +32,7 @@ function tenure.every(seconds, fn) end
 
 ---Returns a value for a `<close>` variable, which calls `fn` however its block is left.
 ---@param fn fun()
----@return userdata
+---@return tenure.deferred
 function tenure.defer(fn) end
 
 ---Seconds on a clock that never steps, and counts while the machine is suspended.
@@ -53,6 +53,8 @@ function tenure.step() end
 ---@return string? message
 ---@return string? code
 function tenure.zookeeper(servers, options) end
+
+---@class tenure.deferred
 
 ---@class tenure.task
 local task = {}

@@ -1,0 +1,63 @@
+--- tenure check
+local App = require "tenure.host.app"
+local common = require "tenure.cli.common"
+local failure = require "tenure.cli.failure"
+local native = require "tenure.host.native"
+local run = require "tenure.cli.run"
+local scripts = require "tenure.host.script"
+local tenure = require "tenure"
+local text = require "tenure.cli.text"
+
+--- Runs the script's top level until it returns, or would wait or start a program.
+---@param script tenure.host.Script
+---@param arguments string[]
+---@return boolean returned
+---@return boolean is_active it has left tasks or handles going
+local function run_top_level(script, arguments)
+  for name, library in pairs { run = tenure, exec = tenure, execute = os, exit = os, popen = io } do
+    rawset(library, name, function()
+      tenure.sleep(math.huge)
+    end)
+  end
+  local top = tenure.spawn(xpcall, script.run, failure.trace, script, arguments)
+  tenure.step()
+  local returned, left = not top:is_running(), native.activities()
+  if returned then
+    local succeeded, problem = top:join()
+    local _ = succeeded or error(problem, 0)
+  end
+  for _, activity in ipairs(left) do
+    local _ = getmetatable(activity) == "tenure.task" and activity:cancel()
+  end
+  return returned, #left > 0
+end
+
+---@param settings table<string, any>
+---@param operands string[]
+local function check(settings, operands)
+  common.apply(settings)
+  native.go_offline()
+  settings.zookeeper = settings.dev and "localhost" or settings.zookeeper
+  local script = scripts.prepare(operands)
+  local returned, is_active = run_top_level(script, operands)
+  local app = App.new(script, settings, operands)
+  if not (app:has_work() or is_active) then
+    script:refuse_idle()
+  end
+  app:rehearse()
+  if settings.json then
+    text.json { script = script.path, complete = returned }
+  else
+    local extent = returned and "" or ", as far as the point where it first waits"
+    print(text.printable(script.path) .. " is sound" .. extent)
+  end
+end
+
+---@type tenure.cli.Command
+return {
+  usage = run.usage,
+  summary = "Check a script and its flags, without connecting to anything",
+  own_operands = 1,
+  flags = { common.JSON_FLAG, table.unpack(run.flags) },
+  run = check,
+}

@@ -1,0 +1,57 @@
+--- What the commands that look at a path in ZooKeeper share.
+local common = require "tenure.cli.common"
+local failure = require "tenure.cli.failure"
+
+local inspect = {}
+
+---@param summary string
+---@param own_flags tenure.cli.Flag[]
+---@param show fun(zk: tenure.zookeeper, path: string, settings: table<string, any>): integer?
+---@return tenure.cli.Command
+function inspect.command(summary, own_flags, show)
+  table.insert(own_flags, common.JSON_FLAG)
+  return {
+    usage = "[flags] PATH",
+    summary = summary,
+    flags = common.flags(own_flags, "zookeeper", "quiet_log"),
+    run = function(settings, operands)
+      common.apply(settings)
+      if #operands ~= 1 then
+        failure.usage("give one path, such as /app/leader")
+      end
+      local zk <close> = common.connect(settings, operands[1])
+      return show(zk, operands[1], settings)
+    end,
+  }
+end
+
+---@class tenure.cli.Lease
+---@field uuid string
+---@field seconds number?
+---@field renewed_at integer milliseconds since 1970, by the server's clock
+
+--- The election's queue and lease, and the participant that leads, if any does.
+---@param zk tenure.zookeeper
+---@param path string
+---@return tenure.participant[], tenure.cli.Lease?, tenure.participant?
+function inspect.election(zk, path)
+  local observer <close> = failure.check(pcall(zk.observe, zk, path))
+  while true do
+    local names, message, code = zk:children(path .. ".lease")
+    local uuid = (code == "no_node" and {} or failure.unless(names, message))[1]
+    local queue = failure.unless(observer:participants())
+    local first = queue[1]
+    local is_ours = first and first.node:find("^_c_[%x-]+%-t%d+%-")
+    if not uuid then
+      return queue, nil, not is_ours and first or nil -- Curator's contenders lead without a lease
+    end
+    local data, stat, failed = zk:get(path .. ".lease/" .. uuid)
+    if failed ~= "no_node" then -- or it has just changed hands
+      local milliseconds = tonumber(failure.unless(data, stat))
+      local lease = { uuid = uuid, seconds = milliseconds and milliseconds / 1000, renewed_at = stat.mtime }
+      return queue, lease, first and (not is_ours or first.node:find(uuid, 1, true)) and first or nil
+    end
+  end
+end
+
+return inspect

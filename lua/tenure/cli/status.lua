@@ -1,0 +1,50 @@
+--- tenure status
+local inspect = require "tenure.cli.inspect"
+local tenure = require "tenure"
+local text = require "tenure.cli.text"
+
+local NO_LEADER = 3
+
+---@param queue tenure.participant[]
+---@param lease tenure.cli.Lease?
+---@param leader tenure.participant?
+local function show_text(queue, lease, leader)
+  local rows = { { "leader", leader and leader.id or "none" } }
+  if leader then
+    rows[#rows + 1] = { "token", leader.token }
+  end
+  if lease then
+    local renewed = os.date("!%Y-%m-%dT%H:%M:%SZ", lease.renewed_at // 1000)
+    local holder = leader and "" or ", by a contender that is gone"
+    rows[#rows + 1] = { "lease", ("%g s, renewed at %s%s"):format(lease.seconds or 0, renewed, holder) }
+  end
+  text.table(rows)
+  rows = { { "PLACE", "TOKEN", "ID" } }
+  for place, participant in ipairs(queue) do
+    rows[place + 1] = { place, participant.token, participant.id }
+  end
+  if #queue > 0 then
+    print()
+    text.table(rows)
+  end
+end
+
+return inspect.command("Show an election's leader, token, lease and queue", {}, function(zk, path, settings)
+  local queue, lease, leader = inspect.election(zk, path)
+  if settings.json then
+    local null = tenure.json.null
+    for _, participant in ipairs(queue) do
+      participant.is_leader = participant == leader
+    end
+    text.json {
+      path = path,
+      leader = leader and leader.id or null,
+      token = leader and leader.token or null,
+      lease = lease or null,
+      queue = tenure.json.array(queue),
+    }
+  else
+    show_text(queue, lease, leader)
+  end
+  return leader and 0 or NO_LEADER
+end)

@@ -1,0 +1,30 @@
+--- tenure watch
+local failure = require "tenure.cli.failure"
+local inspect = require "tenure.cli.inspect"
+local tenure = require "tenure"
+local text = require "tenure.cli.text"
+
+local FLAGS = {
+  {
+    name = "depth",
+    value = "LEVELS",
+    read = function(typed)
+      return typed:find("^%d%d?%d?%d?$") and tonumber(typed), "a whole number"
+    end,
+    help = "how far below the path to watch (default all)",
+  },
+}
+
+return inspect.command("Print the changes under a path, as they happen", FLAGS, function(zk, path, settings)
+  local function show(event)
+    event.time = os.date("!%Y-%m-%dT%H:%M:%SZ")
+    if settings.json then
+      text.json(event)
+    else
+      text.table { { event.time, ("%-11s"):format(event.type), event.path or path, event.data or "" } }
+    end
+  end
+  local cache <close> = failure.unless(zk:tree_cache(path, { max_depth = settings.depth, on_change = show }))
+  failure.unless(cache:await())
+  tenure.run()
+end)
