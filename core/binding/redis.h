@@ -1,0 +1,119 @@
+/* The Redis handle, as its methods in other files see it. */
+#pragma once
+
+#include "binding/handle.h"
+#include "redis/dispatch.h"
+
+#define REDIS_TYPE "tenure.redis"
+#define REDIS_VIEW_TYPE "tenure.redis.view"
+
+/* What commands are called on: the handle itself, or what db:replica() or db:fenced() made of it.
+ */
+struct redis_view {
+    struct redis_handle *db;
+    bool replica, fenced;
+    struct fence fence;
+};
+
+struct redis_handle {
+    struct handle handle;
+    struct redis_view view;
+    struct client client;
+};
+
+/* redis.c */
+
+/* The handle or view at `index`, open or not. */
+struct redis_view *redis_check_view(lua_State *L, int index);
+
+/* redis_options.c */
+
+/* Reads the URL at index 1 and the options at index 2. Free the result whatever happens. */
+bool redis_read_options(lua_State *L, struct client_options *options, struct error *error);
+void redis_free_options(struct client_options *options);
+
+/* The option `timeout` of the table at `index`. */
+uint64_t redis_option_timeout(lua_State *L, int index, uint64_t otherwise);
+
+/* redis_values.c */
+
+enum {
+    INLINE_WORDS = 12,
+    NUMBER_SIZE = 32
+};
+
+struct word_room {
+    struct span words[INLINE_WORDS];
+    char numbers[INLINE_WORDS][NUMBER_SIZE];
+};
+
+/* Turns the values from `first` to `last` into words, after `name` unless that is NULL. A list
+ * gives its elements, and any other table its keys and values. It may push a value, and the words
+ * are valid while that and the values are on the stack. */
+struct words redis_check_words(lua_State *L, int first, int last, const struct span *name,
+                               struct word_room *room);
+
+/* Pushes one value. An error becomes a table of `err` and `code`. */
+void redis_push_reply(lua_State *L, struct reply reply);
+void redis_push_error(lua_State *L, struct span message, const char *code);
+
+/* redis_operation.c */
+
+/* Holds a batch in a to-be-closed slot, so that it ends however the call does. */
+struct redis_operation {
+    struct batch *batch;
+    struct runtime *runtime;
+    struct task *task;
+    bool cleans_up; /* it began while its task was being closed */
+    struct wait_queue settled;
+    uint64_t serial; /* rises when commands can no longer be added */
+};
+
+void redis_open_operations(lua_State *L);
+
+/* Pushes an operation with a started batch; or pushes nil, message, code and returns NULL. */
+struct redis_operation *redis_begin(lua_State *L, const struct redis_view *view,
+                                    enum batch_kind kind, uint64_t timeout);
+
+/* Raises if the error is the caller's misuse, and otherwise pushes it as a failure. */
+int redis_refuse(lua_State *L, const struct error *error);
+
+/* Submits the batch and waits. `check` is given the operation, and may rely on WAIT_PENDING being
+ * right until dispatch_is_settled. */
+int redis_await(lua_State *L, struct redis_operation *operation, wait_check check);
+
+/* A wait_check that gives the result of the batch's one command. */
+int redis_check_single(lua_State *L, void *operation, bool expired);
+
+/* Makes a table of methods answer to any other name with the command of that name: a closure of
+ * `function` over the command's spec, its name and the value on top of the stack, which is popped.
+ */
+void redis_add_commands(lua_State *L, int methods, lua_CFunction function);
+
+/* redis_scripts.c */
+
+int redis_script(lua_State *L);
+void redis_open_scripts(lua_State *L);
+
+/* Adds the script at `index`, with the keys and arguments that follow it. */
+bool redis_add_script(lua_State *L, int index, struct batch *batch, struct error *error);
+
+/* redis_pipeline.c */
+
+int redis_pipeline(lua_State *L);
+int redis_transaction(lua_State *L);
+void redis_open_pipelines(lua_State *L);
+
+/* redis_keys.c */
+
+int redis_each_key(lua_State *L);
+void redis_open_keys(lua_State *L);
+
+/* redis_nodes.c */
+
+int redis_master(lua_State *L);
+int redis_nodes(lua_State *L);
+void redis_push_address(lua_State *L, const struct address *address);
+
+/* redis_subscription.c: adds its methods to the table on top of the stack. */
+void redis_open_subscriptions(lua_State *L);

@@ -1,0 +1,190 @@
+/* What every Redis call has in common. Operations are used again, with their batches' memory. */
+#include <ctype.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "binding/redis.h"
+#include "redis/results.h"
+
+#define OPERATION_TYPE "tenure.redis.operation"
+
+enum {
+    SPARE_LIMIT = 256,
+    SPARE_BUFFER_SIZE = 16 * 1024
+};
+
+static const char spares_key;
+
+static void on_settled(void *owner)
+{
+    wait_wake(&((struct redis_operation *)owner)->settled);
+}
+
+/* The task's term may have ended while its command was held, before the task has been closed. */
+static bool is_cancelled(void *owner)
+{
+    const struct redis_operation *operation = owner;
+    struct task *task = operation->task;
+    return task && (task_must_stop(task) || (task->state == TASK_CLOSING && !operation->cleans_up));
+}
+
+static void end_batch(struct redis_operation *operation, size_t kept)
+{
+    operation->serial++;
+    if (operation->batch && !dispatch_release(operation->batch))
+        operation->batch = NULL;
+    if (operation->batch)
+        batch_trim(operation->batch, kept);
+}
+
+static int close_operation(lua_State *L)
+{
+    struct redis_operation *operation = lua_touserdata(L, 1);
+    if (runtime_is_forked())
+        return 0;
+    end_batch(operation, SPARE_BUFFER_SIZE);
+    runtime_announce(operation->runtime);
+    lua_pushnil(L);
+    lua_setiuservalue(L, 1, 1);
+    lua_Integer spares = (lua_Integer)lua_rawlen(L, lua_upvalueindex(1));
+    if (spares < SPARE_LIMIT) {
+        lua_pushvalue(L, 1);
+        lua_rawseti(L, lua_upvalueindex(1), spares + 1);
+    }
+    return 0;
+}
+
+static int collect_operation(lua_State *L)
+{
+    struct redis_operation *operation = lua_touserdata(L, 1);
+    if (runtime_is_forked())
+        return 0;
+    end_batch(operation, 0);
+    free(operation->batch);
+    operation->batch = NULL;
+    return 0;
+}
+
+static struct redis_operation *push_operation(lua_State *L)
+{
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
+    lua_Integer spares = (lua_Integer)lua_rawlen(L, -1);
+    if (spares > 0) {
+        lua_rawgeti(L, -1, spares);
+        lua_pushnil(L);
+        lua_rawseti(L, -3, spares);
+    } else {
+        memset(lua_newuserdatauv(L, sizeof(struct redis_operation), 1), 0,
+               sizeof(struct redis_operation));
+        luaL_setmetatable(L, OPERATION_TYPE);
+    }
+    lua_replace(L, -2);
+    return lua_touserdata(L, -1);
+}
+
+struct redis_operation *redis_begin(lua_State *L, const struct redis_view *view,
+                                    enum batch_kind kind, uint64_t timeout)
+{
+    struct handle *handle = &view->db->handle;
+    if (runtime_in_finalizer(L))
+        luaL_error(L, "a __gc metamethod cannot wait");
+    struct redis_operation *operation = push_operation(L);
+    if (handle->state != HANDLE_OPEN) {
+        handle_push_closed(L, handle);
+        return NULL;
+    }
+    struct task *task = operation->task = handle->runtime->current;
+    operation->runtime = handle->runtime;
+    operation->cleans_up = task && task->state == TASK_CLOSING;
+    /* The function of a pipeline may yield in a coroutine that outlives the task. */
+    if (task && kind != BATCH_SINGLE) {
+        lua_rawgeti(L, LUA_REGISTRYINDEX, task->anchor);
+        lua_setiuservalue(L, -2, 1);
+    }
+    lua_toclose(L, -1);
+    struct error error;
+    struct batch_options options = {kind, timeout, view->replica,
+                                    view->fenced ? &view->fence : NULL};
+    if (!operation->batch && (operation->batch = malloc(sizeof(struct batch))))
+        *operation->batch =
+            (struct batch){.owner = operation, .settled = on_settled, .is_cancelled = is_cancelled};
+    if (operation->batch ? batch_start(operation->batch, &view->db->client, &options, &error)
+                         : error_no_memory(&error))
+        return operation;
+    push_failure(L, &error);
+    return NULL;
+}
+
+int redis_refuse(lua_State *L, const struct error *error)
+{
+    return error_is(error, "misuse") ? luaL_error(L, "%s", error->message) : push_failure(L, error);
+}
+
+int redis_await(lua_State *L, struct redis_operation *operation, wait_check check)
+{
+    dispatch_submit(operation->batch);
+    return wait_for(L, operation->runtime,
+                    (struct wait){&operation->settled, NEVER, check, operation, NULL});
+}
+
+int redis_check_single(lua_State *L, void *operation, bool expired)
+{
+    (void)expired;
+    struct batch *batch = ((struct redis_operation *)operation)->batch;
+    if (!dispatch_is_settled(batch))
+        return WAIT_PENDING;
+    struct reply reply;
+    struct error error;
+    if (!results_next(batch, &(struct result_cursor){0}, &reply, &error))
+        return push_failure(L, &error);
+    if (reply.type != REPLY_ERROR) {
+        redis_push_reply(L, reply);
+        return 1;
+    }
+    lua_pushnil(L);
+    lua_pushlstring(L, reply.body, (size_t)reply.number);
+    lua_pushstring(L, results_error_code(reply));
+    return 3;
+}
+
+/* The __index of a table of methods. */
+static int make_command(lua_State *L)
+{
+    if (lua_type(L, 2) != LUA_TSTRING)
+        return 0;
+    struct span name = check_bytes(L, 2);
+    if (!isalpha((unsigned char)name.data[0]))
+        return 0;
+    lua_pushlightuserdata(L, (void *)command_spec_find(name));
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, lua_upvalueindex(1));
+    lua_pushcclosure(L, lua_tocfunction(L, lua_upvalueindex(2)), 3);
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, 1);
+    return 1;
+}
+
+void redis_add_commands(lua_State *L, int methods, lua_CFunction function)
+{
+    methods = lua_absindex(L, methods);
+    lua_createtable(L, 0, 1);
+    lua_insert(L, -2);
+    lua_pushcfunction(L, function);
+    lua_pushcclosure(L, make_command, 2);
+    lua_setfield(L, -2, "__index");
+    lua_setmetatable(L, methods);
+}
+
+void redis_open_operations(lua_State *L)
+{
+    define_type(L, OPERATION_TYPE, NULL,
+                (const luaL_Reg[]){{"__gc", collect_operation}, {NULL, NULL}});
+    luaL_getmetatable(L, OPERATION_TYPE);
+    lua_createtable(L, SPARE_LIMIT, 0);
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
+    lua_pushcclosure(L, close_operation, 1);
+    lua_setfield(L, -2, "__close");
+    lua_pop(L, 1);
+}

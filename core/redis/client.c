@@ -1,0 +1,307 @@
+#include "redis/client.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/containers.h"
+#include "base/log.h"
+#include "redis/cluster.h"
+#include "redis/dispatch.h"
+#include "redis/follow.h"
+#include "redis/lane.h"
+#include "redis/words.h"
+
+#define FIRST_REST (10 * MILLISECOND)
+#define LONGEST_REST (250 * MILLISECOND)
+/* Reads have somewhere else to go, and each try at a dead replica delays them. */
+#define REPLICA_REST (5 * SECOND)
+
+enum {
+    MASTER_CHANGE_LIMIT = 256
+};
+
+bool node_is_resting(struct node *node)
+{
+    if (node->rests_until && clock_now() >= node->rests_until)
+        node->rests_until = 0;
+    return node->rests_until != 0;
+}
+
+/* The master is connected to before it is needed, so that it can be announced. */
+static void knock(struct timer *timer)
+{
+    struct client *client = CONTAINER_OF(timer, struct client, knock);
+    struct node *master = client->master;
+    if (master && !client->closing && !lane_shared(master))
+        timer_start(client->loop, timer, master->rests_until, knock);
+}
+
+void node_connected(struct node *node)
+{
+    struct client *client = node->client;
+    node->error.code = NULL;
+    node->backoff.failures = 0;
+    node->rests_until = 0;
+    if (node != client->master || same_address(&node->address, &client->announced))
+        return;
+    if (client->ready)
+        client_report_master(client, &node->address, &client->announced);
+    client->announced = node->address;
+    client_set_ready(client);
+}
+
+void node_failed(struct node *node, const struct error *error, bool was_ready)
+{
+    struct client *client = node->client;
+    log_debug("%s", error->message);
+    node->error = *error;
+    node->silent = false;
+    if (node->role == ROLE_REPLICA)
+        node->rests_until = clock_after(REPLICA_REST);
+    else if (!was_ready)
+        node->rests_until = clock_after(backoff_next(&node->backoff));
+    if (node == client->master && !same_address(&node->address, &client->announced) &&
+        !connection_error_is_lasting(error))
+        timer_start(client->loop, &client->knock, node->rests_until, knock);
+    if (!client->ready)
+        note_post(client->changed);
+    client_suspect(client);
+}
+
+static struct node *choose_reader(struct node *master)
+{
+    if (master->reader && !node_is_resting(master->reader))
+        return master->reader;
+    master->reader = NULL;
+    unsigned seen = 0;
+    struct node *node;
+    DL_FOREACH (master->client->nodes, node)
+        if (node->master == master && !node_is_resting(node) && arc4random_uniform(++seen) == 0)
+            master->reader = node;
+    return master->reader ? master->reader : master;
+}
+
+static struct node *any_master(const struct client *client)
+{
+    struct node *node, *ailing = NULL;
+    DL_FOREACH (client->nodes, node) {
+        if (node->listed && !node->silent && !node->error.code)
+            return node;
+        if (node->listed && (!ailing || node->rests_until < ailing->rests_until))
+            ailing = node;
+    }
+    return ailing;
+}
+
+struct node *client_node_for(struct client *client, uint16_t slot, bool replica)
+{
+    struct node *master = !client->owners    ? client->master
+                          : slot == SLOT_ANY ? any_master(client)
+                                             : client->owners[slot];
+    return master && replica ? choose_reader(master) : master;
+}
+
+struct node *client_node_by_id(const struct client *client, uint32_t id)
+{
+    struct node *node;
+    DL_SEARCH_SCALAR(client->nodes, node, id, id);
+    return node;
+}
+
+struct node *client_node_at(struct client *client, const struct address *address,
+                            enum server_role role)
+{
+    struct node *node;
+    DL_FOREACH (client->nodes, node)
+        if (node->role == role && same_address(&node->address, address))
+            return node;
+    node = malloc(sizeof *node);
+    if (!node)
+        return NULL;
+    *node = (struct node){.client = client,
+                          .address = *address,
+                          .role = role,
+                          .id = ++client->last_id,
+                          .backoff = {.base = FIRST_REST, .limit = LONGEST_REST},
+                          .first_slot = SLOT_ANY};
+    DL_APPEND(client->nodes, node);
+    return node;
+}
+
+/* With a `cause`, its connections are closed at once. */
+static void forget(struct node *node, const struct error *cause)
+{
+    struct client *client = node->client;
+    struct lane *lane, *next;
+    DL_FOREACH_SAFE (client->lanes, lane, next) {
+        if (lane->node == node && cause)
+            lane_close(lane, cause);
+        else if (lane->node == node)
+            lane_retire(lane);
+    }
+    DL_DELETE(client->nodes, node);
+    struct node *other;
+    DL_FOREACH (client->nodes, other) {
+        other->master = other->master == node ? NULL : other->master;
+        other->reader = other->reader == node ? NULL : other->reader;
+    }
+    free(node);
+}
+
+void client_sweep(struct client *client)
+{
+    struct node *node, *next;
+    DL_FOREACH_SAFE (client->nodes, node, next)
+        if (!node->kept)
+            forget(node, NULL);
+    DL_FOREACH (client->nodes, node)
+        node->kept = false;
+}
+
+void client_set_master(struct client *client, const struct address *address)
+{
+    if (client->master) {
+        char old[ADDRESS_TEXT_SIZE];
+        struct error cause;
+        error_set(&cause, "disconnected", "Redis at %s was replaced as master before it answered",
+                  address_format(&client->master->address, old));
+        forget(client->master, &cause);
+    }
+    client->master = client_node_at(client, address, client->follower ? ROLE_MASTER : ROLE_ANY);
+    if (!client->master)
+        error_no_memory(&client->trouble);
+    knock(&client->knock);
+    client_wake(client);
+}
+
+void client_report_master(struct client *client, const struct address *new,
+                          const struct address *old)
+{
+    char new_text[ADDRESS_TEXT_SIZE], old_text[ADDRESS_TEXT_SIZE];
+    log_info("Redis at %s has replaced %s as master", address_format(new, new_text),
+             address_format(old, old_text));
+    if (!client->options.reports_masters)
+        return;
+    struct master_change change = {*new, *old};
+    if (buffer_size(&client->master_changes) == MASTER_CHANGE_LIMIT * sizeof change)
+        buffer_consume(&client->master_changes, sizeof change);
+    if (buffer_append(&client->master_changes, &change, sizeof change))
+        note_post(client->changed);
+}
+
+bool client_take_master_change(struct client *client, struct master_change *change)
+{
+    if (buffer_size(&client->master_changes) == 0)
+        return false;
+    memcpy(change, buffer_data(&client->master_changes), sizeof *change);
+    buffer_consume(&client->master_changes, sizeof *change);
+    return true;
+}
+
+void client_wake(struct client *client)
+{
+    client->version++;
+    while (client->parked)
+        dispatch_resume(client->parked);
+    struct client_watcher *watcher;
+    DL_FOREACH (client->watchers, watcher)
+        loop_defer(client->loop, &watcher->job, watcher->run);
+}
+
+void client_suspect(struct client *client)
+{
+    if (client->follower)
+        follower_hurry(client->follower);
+    else if (client->cluster)
+        cluster_hurry(client->cluster);
+}
+
+void client_set_ready(struct client *client)
+{
+    if (!client->ready)
+        note_post(client->changed);
+    client->ready = true;
+}
+
+const struct error *client_obstacle(const struct client *client)
+{
+    return client->master ? &client->master->error : &client->trouble;
+}
+
+void client_flush(struct client *client)
+{
+    uint64_t now = clock_now();
+    if (client->follower)
+        follower_update(client->follower, now);
+    while (client->dirty) {
+        struct lane *lane = client->dirty;
+        DL_DELETE2(client->dirty, lane, prev_dirty, next_dirty);
+        lane->prev_dirty = NULL;
+        lane_flush(lane, now);
+    }
+}
+
+static void on_flush(struct job *job)
+{
+    client_flush(CONTAINER_OF(job, struct client, flush));
+}
+
+void client_mark_dirty(struct client *client, struct lane *lane)
+{
+    if (lane->prev_dirty)
+        return;
+    DL_APPEND2(client->dirty, lane, prev_dirty, next_dirty);
+    loop_defer(client->loop, &client->flush, on_flush);
+}
+
+bool client_open(struct client *client, struct loop *loop, struct note *changed,
+                 struct error *error)
+{
+    client->loop = loop;
+    client->changed = changed;
+    switch (client->options.url.kind) {
+    case SERVER_SENTINEL:
+        return (client->follower = follower_open(client, error)) != NULL;
+    case SERVER_CLUSTER:
+        return (client->cluster = cluster_open(client)) != NULL || error_no_memory(error);
+    default:
+        client_set_master(client, &client->options.url.seeds[0]);
+        return client->master != NULL || error_no_memory(error);
+    }
+}
+
+bool client_drain(struct client *client)
+{
+    client->closing = true;
+    bool drained = true;
+    struct batch *batch;
+    DL_FOREACH (client->batches, batch)
+        drained &= dispatch_drain(batch);
+    return drained;
+}
+
+void client_close(struct client *client)
+{
+    if (!client->loop)
+        return;
+    client->closing = true;
+    follower_close(client->follower);
+    cluster_close(client->cluster);
+    client->follower = NULL;
+    client->cluster = NULL;
+    struct error cause;
+    error_set(&cause, "closed", "the redis handle is closed");
+    struct batch *batch;
+    DL_FOREACH (client->batches, batch)
+        dispatch_fail(batch, &cause);
+    while (client->lanes)
+        lane_close(client->lanes, &cause);
+    while (client->batches)
+        dispatch_detach(client->batches);
+    while (client->nodes)
+        forget(client->nodes, NULL);
+    client->master = NULL;
+    loop_cancel(client->loop, &client->flush);
+    timer_stop(client->loop, &client->knock);
+    buffer_free(&client->master_changes);
+}

@@ -1,0 +1,48 @@
+/* A subscription to channels or patterns, on connections of its own and on the client's thread. It
+ * follows its master, and queues a gap wherever messages may have been missed. When its queue is
+ * full it stops reading, which leaves the backlog, and the decision to drop it, to the server. */
+#pragma once
+
+#include "redis/client.h"
+#include "redis/commands.h"
+
+enum subscription_kind {
+    SUBSCRIBE_CHANNELS,
+    SUBSCRIBE_PATTERNS,
+    SUBSCRIBE_SHARDS
+};
+
+/* Lives inside its owner, and must be closed before the client. Zeroed, it is closed. */
+struct subscription {
+    bool established;   /* the server has confirmed every channel, at some time */
+    struct error error; /* why it is not subscribed now; no code while nothing has failed */
+
+    struct client *client;
+    enum subscription_kind kind;
+    struct note *changed;
+    struct channel *channels;
+    size_t count, unconfirmed;
+    struct feed *feeds;
+    struct buffer queue;
+    size_t queue_limit, taken;
+    bool paused;
+    struct backoff backoff;
+    struct timer timer; /* the next ping, or the next try */
+    struct client_watcher watcher;
+};
+
+struct message {
+    bool gap; /* no message, but the place where some may be missing */
+    struct span text, channel, pattern;
+};
+
+/* Posts `changed` when it is established or fails to be, and when its queue is no longer empty.
+ * Returns false without memory; close it either way. */
+bool subscription_open(struct subscription *subscription, struct client *client,
+                       enum subscription_kind kind, struct words names, size_t queue_limit,
+                       struct note *changed);
+
+/* Gives the next message, which is valid until the loop runs or this is called again. */
+bool subscription_take(struct subscription *subscription, struct message *message);
+
+void subscription_close(struct subscription *subscription);

@@ -1,0 +1,110 @@
+-- What the Redis specs share.
+local assert = require "luassert"
+local tenure = require "tenure"
+local testing = require "tenure.testing"
+
+local support = {}
+
+-- Asserts that the results are nil, a message that holds `text`, and that code.
+function support.fails(code, text, value, message, actual)
+  assert.same({ nil, code }, { value, actual }, tostring(message))
+  assert.matches(text, message, 1, true)
+  return message
+end
+
+function support.raises(text, fn, ...)
+  local ok, message = pcall(fn, ...)
+  assert.is_false(ok, "it did not raise")
+  assert.matches(text, message, 1, true)
+end
+
+-- How often the server has run a command, and how often it has turned it away.
+function support.calls(server, command)
+  local line = server:info("commandstats")["cmdstat_" .. command] or ""
+  return tonumber(line:match "calls=(%d+)" or 0), tonumber(line:match "rejected_calls=(%d+)" or 0)
+end
+
+function support.await_blocked(server, count)
+  testing.eventually(function() return server:info("clients").blocked_clients == count end)
+end
+
+-- Waits until the replicas have all that the master has been sent.
+function support.await_replicas(master, replicas)
+  local offset = master:info("replication").master_repl_offset
+  for _, replica in ipairs(replicas) do
+    testing.eventually(function() return replica:info("replication").master_repl_offset >= offset end)
+  end
+end
+
+-- Tasks that push numbers onto a list, each number once, and note what became of it.
+local Writers = {}
+Writers.__index = Writers
+
+function support.writers(db, key, count, batch)
+  local self = setmetatable({ key = key, acknowledged = {}, errors = {}, tasks = {}, total = 0 }, Writers)
+  local last = 0
+  local function write()
+    local first = last + 1
+    last = last + (batch or 1)
+    local final = last
+    local _, message, code, replies = db:pipeline(function(p)
+      for number = first, final do
+        p:rpush(key, number)
+      end
+    end)
+    for number = first, final do
+      if not replies or type(replies[number - first + 1]) == "number" then
+        self.acknowledged[number], self.total = true, self.total + 1
+      end
+    end
+    self.errors[#self.errors + 1] = code and code .. ": " .. message
+  end
+  for index = 1, count do
+    self.tasks[index] = tenure.spawn(function()
+      while not self.stopping do
+        write()
+        tenure.sleep(0.003)
+      end
+    end)
+  end
+  return self
+end
+
+function Writers:await_more()
+  local wanted = self.total + 50
+  testing.eventually(function() return self.total >= wanted end, 30, "more acknowledged writes")
+end
+
+function Writers:__close()
+  self.stopping = true
+  for _, task in ipairs(self.tasks) do
+    task:join()
+  end
+end
+
+-- Stops them, and compares what was acknowledged with what the server holds.
+function Writers:audit(server)
+  self:__close()
+  local seen, outcome = {}, { lost = 0, repeated = 0, errors = self.errors }
+  for _, text in ipairs(server:call("LRANGE", self.key, 0, -1)) do
+    outcome.repeated = outcome.repeated + (seen[tonumber(text)] and 1 or 0)
+    seen[tonumber(text)] = true
+  end
+  for number in pairs(self.acknowledged) do
+    outcome.lost = outcome.lost + (seen[number] and 0 or 1)
+  end
+  return outcome
+end
+
+-- A server for replies that no real one can be made to give: see scripted.py.
+function support.scripted(replies)
+  local port = testing.free_port()
+  local script = testing.file(tenure.json.encode(replies))
+  local program = require("spec.support.program").start { "python3", "spec/redis/scripted.py", tostring(port), script }
+  program:expect("listening")
+  return setmetatable({ address = "127.0.0.1:" .. port, program = program }, {
+    __close = function() program:close() end,
+  })
+end
+
+return support
