@@ -32,9 +32,16 @@ local function run(story)
   story.say("> %s", line)
   story.say("bee took over within %.0f ms. Its token is higher, so a store can refuse ant's late writes.", took * 1000)
 
-  for _, name in ipairs { "ant", "cat", "bee" } do
-    assert(hosts[name]:stop() == 0, name .. " did not stop cleanly")
-  end
+  story.say("Now bee's script gets kill -9. Its session has 10 s to live, but its guardian does not wait for that.")
+  local worker = hosts.bee:worker_pid()
+  began = tenure.now()
+  assert(os.execute("kill -9 " .. worker))
+  line = hosts.cat:await("cat leads[^\n]*")
+  took = tenure.now() - began
+  story.say("> %s", line)
+  story.say("cat took over within %.0f ms.", took * 1000)
+
+  assert(hosts.ant:wait() == 0 and hosts.bee:wait() == 137 and hosts.cat:stop() == 0, "a host ended wrongly")
 end
 
 return { title = "An election", run = run }

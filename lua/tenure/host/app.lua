@@ -188,8 +188,7 @@ end
 --- Has the module check every address, path and option. The process must be offline.
 function App:rehearse()
   self.rehearsing = true
-  self.options.zookeeper.wait = false
-  self.options.redis.timeout = type(self.options.redis.timeout or 0) == "number" and 0.001 or self.options.redis.timeout
+  self.options.zookeeper.wait, self.options.redis.wait = false, false
   self:start()
 end
 
