@@ -107,6 +107,9 @@ void handle_dispatch(lua_State *L, struct handle *handle)
     handle->dispatcher->owner = handle;
     handle->dispatcher->on_end = on_dispatcher_end;
     lua_pop(L, 1);
+    /* A close that waits where tasks cannot run must not wait for this one. */
+    for (; handle && handle->state == HANDLE_CLOSING; handle = handle->parent)
+        wait_wake(&handle->changed);
 }
 
 void handle_ask_close(struct handle *handle)

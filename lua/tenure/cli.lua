@@ -12,7 +12,7 @@ local tenure = require "tenure"
 ---@field failure_status integer? the exit status of all its own failures, if the usual ones could mislead
 ---@field run fun(settings: table<string, any>, operands: string[]): integer? the exit status
 
-local COMMANDS = { "run", "exec", "check", "status", "resign", "members", "watch" }
+local COMMANDS = { "run", "exec", "check", "status", "resign", "members", "watch", "redis" }
 
 ---@param name string
 ---@return tenure.cli.Command

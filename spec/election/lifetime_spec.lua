@@ -36,6 +36,20 @@ describe("the life of handles", function()
     end)
   end
 
+  it("finishes a close that was asked for in clean-up, where callbacks cannot run", function()
+    local reason
+    local task = tenure.spawn(function()
+      local zk <close> = assert(tenure.zookeeper(fixture.server.address))
+      assert(zk:latch(path, { not_leader = function(why) reason = why end }):await(20))
+      reason = false
+      tenure.sleep(math.huge)
+    end)
+    testing.eventually(function() return reason == false end)
+    task:cancel()
+    fixture.await_children(path, 0)
+    assert.equal("closed", reason)
+  end)
+
   it("keeps a contender that nothing refers to", function()
     local led = false
     local term = assert(fixture.connect():lock(path))

@@ -9,7 +9,7 @@ local options = require "tenure.options"
 ---@field value string? what to call its value. Without one it is a switch, and has no variable.
 ---@field read (fun(text: string): any, string?)? converts the value, or returns nil and what it must be
 ---@field default any
----@field may_hold_password boolean? a value with "@" is hidden from ps and from children
+---@field may_hold_password boolean? its variable is hidden from children if it holds an "@"
 
 local flags = {}
 
@@ -105,9 +105,6 @@ local function read_flag(known, words, position, settings)
     position = position + 1
     text = words[position]
   end
-  if flag.may_hold_password and text:find("@") then
-    native.hide_argument(position)
-  end
   settings[key_of(flag)] = convert(flag, text, name)
   return position
 end
@@ -122,6 +119,11 @@ function flags.parse(list, words, own_operands)
   local known, settings, operands = { ["--help"] = HELP }, {}, {}
   for _, flag in ipairs(list) do
     known["--" .. flag.name] = flag
+  end
+  for index, word in ipairs(words) do
+    if word:find("://.*@") then -- a URL with a password
+      native.hide_argument(index)
+    end
   end
   local position = 2
   while words[position] and words[position] ~= "--" do
