@@ -254,9 +254,9 @@ static int push_event(lua_State *L, void *subject)
 {
     const struct change *change = subject;
     lua_createtable(L, 0, 2);
-    set_string(L, "type", !change->before ? "joined" : change->after ? "updated" : "left");
     build_member(L, change->after ? change->after : change->before);
     lua_setfield(L, -2, "member");
+    set_string(L, "type", !change->before ? "joined" : change->after ? "updated" : "left");
     return 1;
 }
 

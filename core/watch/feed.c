@@ -62,9 +62,14 @@ bool feed_take(struct feed *feed, struct change *change)
 
 void feed_close(struct feed *feed)
 {
-    for (struct change change; feed_take(feed, &change);)
-        change_drop(&change);
     feed->has_reader = false;
+    struct feed_item *item, *next;
+    DL_FOREACH_SAFE (feed->queue, item, next) {
+        if (item->current || item == &feed->mark)
+            dequeue(feed, item);
+        else
+            feed_retire(feed, item);
+    }
 }
 
 void change_drop(struct change *change)

@@ -388,15 +388,20 @@ static void on_patience_over(struct timer *timer)
     note_post(CONTAINER_OF(timer, struct kept, patience)->note);
 }
 
+static void begin_closing(struct kept *kept)
+{
+    if (kept->closing || kept->finished)
+        return;
+    kept->closing = true;
+    kept->next_try = 0;
+    timer_start(control_loop(), &kept->patience, clock_after(CLOSE_PATIENCE), on_patience_over);
+}
+
 void kept_close(struct kept *kept)
 {
     control_lock();
-    if (!kept->closing && !kept->finished) {
-        kept->closing = true;
-        kept->next_try = 0;
-        timer_start(control_loop(), &kept->patience, clock_after(CLOSE_PATIENCE), on_patience_over);
-        step(kept);
-    }
+    begin_closing(kept);
+    step(kept);
     control_unlock();
 }
 
@@ -410,10 +415,12 @@ bool kept_is_settled(struct kept *kept)
 
 void kept_release(struct kept *kept)
 {
-    kept_close(kept);
     control_lock();
     kept->note = NULL;
+    begin_closing(kept);
     if (kept->finished)
         finish(kept);
+    else
+        step(kept);
     control_unlock();
 }

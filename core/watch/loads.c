@@ -2,10 +2,16 @@
 
 #include "base/containers.h"
 
+/* A set of members by open addressing, which answers without touching the members themselves. */
+struct holders {
+    const struct load **slots;
+    size_t count, size; /* the size is a power of two, and at least twice the count */
+};
+
 /* A key, such as a room, for which some member has a load. */
 struct load_key {
     struct heap heap; /* the tallies of the members that are in the overall heap */
-    size_t tally_count;
+    struct holders holders;
     UT_hash_handle hh;
     char name[];
 };
@@ -13,69 +19,50 @@ struct load_key {
 /* One member's load for one key. There is none for a load of zero. */
 struct tally {
     struct ranked ranked;
+    struct load *load;
     struct load_key *key;
-    struct tally *prev, *next; /* among the guesses, if the member did not report it */
-    UT_hash_handle hh;
+    struct tally *prev, *next;   /* among the member's */
+    struct tally *older, *newer; /* among the guesses, if the member did not report it */
 };
 
-/* Equal loads take turns. */
-static bool precedes(const struct ranked *a, const struct ranked *b)
+/* Where the member is, or would go. */
+static size_t slot_of(const struct holders *holders, const struct load *load)
 {
-    if (a->amount != b->amount)
-        return a->amount < b->amount;
-    if (a->last_pick != b->last_pick)
-        return a->last_pick < b->last_pick;
-    return strcmp(a->load->id, b->load->id) < 0;
+    size_t slot = (uintptr_t)load * UINT64_C(0x9E3779B97F4A7C15) >> 32, mask = holders->size - 1;
+    while (holders->slots[slot & mask] && holders->slots[slot & mask] != load)
+        slot++;
+    return slot & mask;
 }
 
-static bool heap_reserve(struct heap *heap, size_t count)
+static bool holders_add(struct holders *holders, const struct load *load)
 {
-    if (count < heap->capacity)
-        return true;
-    struct ranked **entries = reallocarray(heap->entries, 2 * count, sizeof(struct ranked *));
-    if (!entries)
-        return false;
-    heap->entries = entries;
-    heap->capacity = 2 * count;
+    if (2 * holders->count == holders->size) {
+        struct holders larger = {.count = holders->count,
+                                 .size = holders->size ? 2 * holders->size : 2};
+        larger.slots = calloc(larger.size, sizeof(struct load *));
+        if (!larger.slots)
+            return false;
+        for (size_t i = 0; i < holders->size; i++)
+            if (holders->slots[i])
+                larger.slots[slot_of(&larger, holders->slots[i])] = holders->slots[i];
+        free(holders->slots);
+        *holders = larger;
+    }
+    holders->slots[slot_of(holders, load)] = load;
+    holders->count++;
     return true;
 }
 
-static void heap_put(struct heap *heap, struct ranked *entry, size_t place)
+/* Those that follow it are put in again, since the gap could hide them. */
+static void holders_remove(struct holders *holders, const struct load *load)
 {
-    heap->entries[place] = entry;
-    entry->place = place;
-}
-
-/* Puts the entry where it belongs, starting from a vacant place. */
-static void heap_settle(struct heap *heap, struct ranked *entry, size_t place)
-{
-    struct ranked **entries = heap->entries;
-    for (; place > 1 && precedes(entry, entries[place / 2]); place /= 2)
-        heap_put(heap, entries[place / 2], place);
-    for (size_t child; (child = 2 * place) <= heap->count; place = child) {
-        if (child < heap->count && precedes(entries[child + 1], entries[child]))
-            child++;
-        if (!precedes(entries[child], entry))
-            break;
-        heap_put(heap, entries[child], place);
+    size_t slot = slot_of(holders, load);
+    holders->slots[slot] = NULL;
+    holders->count--;
+    while ((load = holders->slots[slot = (slot + 1) & (holders->size - 1)])) {
+        holders->slots[slot] = NULL;
+        holders->slots[slot_of(holders, load)] = load;
     }
-    heap_put(heap, entry, place);
-}
-
-/* Adds the entry, or moves it after a change. Its room has been reserved. */
-static void heap_rank(struct heap *heap, struct ranked *entry)
-{
-    heap_settle(heap, entry, entry->place ? entry->place : ++heap->count);
-}
-
-static void heap_remove(struct heap *heap, struct ranked *entry)
-{
-    if (!entry->place)
-        return;
-    struct ranked *last = heap->entries[heap->count--];
-    if (last != entry)
-        heap_settle(heap, last, entry->place);
-    entry->place = 0;
 }
 
 static struct load_key *find_key(const struct loads *loads, struct span name)
@@ -100,61 +87,50 @@ static struct load_key *add_key(struct loads *loads, struct span name)
 
 static void drop_key_if_unused(struct loads *loads, struct load_key *key)
 {
-    if (key->tally_count > 0)
+    if (key->holders.count > 0)
         return;
     HASH_DELETE(hh, loads->keys, key);
     free(key->heap.entries);
+    free(key->holders.slots);
     free(key);
 }
 
-static struct tally *find_tally(const struct load *load, const struct load_key *key)
+/* For a member that has none for the key. `key` is what find_key gave. NULL means no memory. */
+static struct tally *add_tally(struct loads *loads, struct load *load, struct load_key *key,
+                               struct span name)
 {
-    struct tally *tally;
-    HASH_FIND_BYHASHVALUE(hh, load->tallies, &key, sizeof(void *), key->hh.hashv, tally);
-    return tally;
-}
-
-/* Returns the member's tally for the key, which starts at zero, or NULL without memory. */
-static struct tally *ensure_tally(struct loads *loads, struct load *load, struct span name)
-{
-    struct load_key *key = find_key(loads, name);
     if (!key && !(key = add_key(loads, name)))
         return NULL;
-    struct tally *tally = find_tally(load, key);
-    if (tally)
-        return tally;
-    if (heap_reserve(&key->heap, key->tally_count + 1) && (tally = malloc(sizeof *tally))) {
-        *tally = (struct tally){.ranked = {.load = load}, .key = key};
-        HASH_ADD_BYHASHVALUE(hh, load->tallies, key, sizeof(void *), key->hh.hashv, tally);
-        if (HASH_ADDED(tally)) {
-            key->tally_count++;
-            return tally;
-        }
+    struct tally *tally = malloc(sizeof *tally);
+    if (!tally || !heap_reserve(&key->heap, key->holders.count + 1) ||
+        !holders_add(&key->holders, load)) {
+        free(tally);
+        drop_key_if_unused(loads, key);
+        return NULL;
     }
-    free(tally);
-    drop_key_if_unused(loads, key);
-    return NULL;
+    *tally = (struct tally){.ranked = {.id = load->overall.id}, .load = load, .key = key};
+    DL_PREPEND(load->tallies, tally);
+    return tally;
 }
 
 static void drop_tally(struct loads *loads, struct tally *tally)
 {
-    struct load_key *key = tally->key;
-    heap_remove(&key->heap, &tally->ranked);
-    HASH_DELETE(hh, tally->ranked.load->tallies, tally);
-    if (tally->prev) {
-        DL_DELETE(loads->guesses, tally);
+    heap_remove(&tally->key->heap, &tally->ranked);
+    holders_remove(&tally->key->holders, tally->load);
+    drop_key_if_unused(loads, tally->key);
+    DL_DELETE(tally->load->tallies, tally);
+    if (tally->older) {
+        DL_DELETE2(loads->guesses, tally, older, newer);
         loads->guess_count--;
     }
     free(tally);
-    key->tally_count--;
-    drop_key_if_unused(loads, key);
 }
 
 static void forget(struct loads *loads, struct load *load)
 {
     heap_remove(&loads->overall, &load->overall);
     struct tally *tally, *next;
-    HASH_ITER (hh, load->tallies, tally, next)
+    DL_FOREACH_SAFE (load->tallies, tally, next)
         drop_tally(loads, tally);
 }
 
@@ -163,7 +139,7 @@ bool loads_add(struct loads *loads, struct load *load, const char *id)
     if (!heap_reserve(&loads->overall, loads->member_count + 1))
         return false;
     loads->member_count++;
-    *load = (struct load){.id = id, .overall = {.load = load}};
+    *load = (struct load){.overall = {.id = id}};
     return true;
 }
 
@@ -178,12 +154,13 @@ bool loads_report(struct loads *loads, struct load *load, json_t *report, double
     forget(loads, load);
     load->capacity = capacity;
     load->overall.amount = json_number_value(report);
-    const char *name;
+    const char *text;
     json_t *amount;
-    json_object_foreach (report, name, amount) {
+    json_object_foreach (report, text, amount) {
         if (json_number_value(amount) == 0)
             continue;
-        struct tally *tally = ensure_tally(loads, load, span_of(name));
+        struct span name = span_of(text);
+        struct tally *tally = add_tally(loads, load, find_key(loads, name), name);
         if (!tally)
             return false;
         tally->ranked.amount = json_number_value(amount);
@@ -199,61 +176,74 @@ void loads_offer(struct loads *loads, struct load *load, bool offered)
         return;
     void (*apply)(struct heap *, struct ranked *) = offered ? heap_rank : heap_remove;
     apply(&loads->overall, &load->overall);
-    for (struct tally *tally = load->tallies; tally; tally = tally->hh.next)
+    struct tally *tally;
+    DL_FOREACH (load->tallies, tally)
         apply(&tally->key->heap, &tally->ranked);
 }
 
-/* The first at or below a place in the heap that has no tally for the key, if it precedes `best`.
- */
-static const struct ranked *first_without(const struct heap *heap, size_t place,
-                                          const struct load_key *key, const struct ranked *best)
+static struct load *load_at(const struct heap *heap, size_t place)
 {
-    if (place > heap->count || (best && !precedes(heap->entries[place], best)))
+    return CONTAINER_OF(heap->entries[place].ranked, struct load, overall);
+}
+
+/* The place of the first member, at or below a place, that is no holder; or `best`, unless that is
+ * 0, if it comes earlier. */
+static size_t first_without(const struct heap *heap, size_t place, const struct holders *holders,
+                            size_t best)
+{
+    if (place > heap->count ||
+        (best && !heap_precedes(&heap->entries[place], &heap->entries[best])))
         return best;
-    if (!find_tally(heap->entries[place]->load, key))
-        return heap->entries[place];
-    return first_without(heap, 2 * place + 1, key, first_without(heap, 2 * place, key, best));
+    if (!holders->slots[slot_of(holders, load_at(heap, place))])
+        return place;
+    best = first_without(heap, 2 * place, holders, best);
+    return first_without(heap, 2 * place + 1, holders, best);
 }
 
-struct load *loads_least(const struct loads *loads, const struct span *name, double *amount)
+static void count_pick(struct loads *loads, struct heap *heap, struct ranked *ranked)
 {
-    const struct heap *heap = &loads->overall;
-    if (heap->count == 0)
+    ranked->amount++;
+    ranked->last_pick = ++loads->picks;
+    heap_rank(heap, ranked);
+}
+
+/* The least tally for the key, or a new one for a member that has none. NULL means no memory. */
+static struct tally *least_tally(struct loads *loads, struct span name)
+{
+    const struct heap *overall = &loads->overall;
+    struct load_key *key = find_key(loads, name);
+    if (key && key->heap.count == overall->count)
+        return CONTAINER_OF(key->heap.entries[1].ranked, struct tally, ranked);
+    size_t place = key ? first_without(overall, 1, &key->holders, 0) : 1;
+    struct tally *tally = add_tally(loads, load_at(overall, place), key, name);
+    if (tally) {
+        DL_APPEND2(loads->guesses, tally, older, newer);
+        loads->guess_count++;
+    }
+    return tally;
+}
+
+struct load *loads_pick(struct loads *loads, const struct span *key, double limit,
+                        const char **code)
+{
+    *code = "full";
+    if (loads->overall.count == 0 || limit <= 0)
         return NULL;
-    const struct load_key *key = name ? find_key(loads, *name) : NULL;
-    if (name && (!key || key->heap.count < heap->count)) {
-        *amount = 0;
-        return (key ? first_without(heap, 1, key, NULL) : heap->entries[1])->load;
+    struct tally *tally = key ? least_tally(loads, *key) : NULL;
+    if (key && !tally) {
+        *code = "no_memory";
+        return NULL;
     }
-    const struct ranked *least = (key ? &key->heap : heap)->entries[1];
-    *amount = least->amount;
-    return least->load;
-}
-
-static void raise_by_one(struct loads *loads, struct heap *heap, struct ranked *entry)
-{
-    entry->amount++;
-    entry->last_pick = ++loads->picks;
-    heap_rank(heap, entry);
-}
-
-bool loads_count_pick(struct loads *loads, struct load *load, const struct span *name)
-{
-    if (name) {
-        struct tally *tally = ensure_tally(loads, load, *name);
-        if (!tally)
-            return false;
-        if (tally->ranked.amount == 0) {
-            DL_APPEND(loads->guesses, tally);
-            loads->guess_count++;
-        }
-        raise_by_one(loads, &tally->key->heap, &tally->ranked);
-        if (loads->guess_count > LOADS_GUESS_LIMIT)
-            drop_tally(loads, loads->guesses);
-    }
-    raise_by_one(loads, &loads->overall, &load->overall);
+    struct load *load = tally ? tally->load : load_at(&loads->overall, 1);
+    if ((tally ? tally->ranked.amount : load->overall.amount) >= limit)
+        return NULL;
+    if (tally)
+        count_pick(loads, &tally->key->heap, &tally->ranked);
+    count_pick(loads, &loads->overall, &load->overall);
     loads_offer(loads, load, true);
-    return true;
+    if (loads->guess_count > LOADS_GUESS_LIMIT)
+        drop_tally(loads, loads->guesses);
+    return load;
 }
 
 void loads_free(struct loads *loads)

@@ -3,32 +3,18 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 #include "base/text.h"
+#include "watch/heap.h"
 
 enum {
     /* Beyond so many pairs of member and key that only our own picks speak for, the oldest go. */
     LOADS_GUESS_LIMIT = 100 * 1000
 };
 
-struct ranked {
-    double amount; /* as reported, plus one for each pick since */
-    uint64_t last_pick;
-    struct load *load;
-    size_t place; /* in its heap, from 1; or 0 */
-};
-
-struct heap {
-    struct ranked **entries;
-    size_t count, capacity;
-};
-
 /* The load of one member. It lives inside the member. */
 struct load {
-    const char *id;
-    struct ranked overall;
+    struct ranked overall; /* as reported, plus one for each pick since */
     double capacity;
     struct tally *tallies;
 };
@@ -53,12 +39,11 @@ bool loads_report(struct loads *loads, struct load *load, json_t *report, double
 /* Says whether the member may be picked while it has room. */
 void loads_offer(struct loads *loads, struct load *load, bool offered);
 
-/* The least loaded member with room, for the key if there is one, and in `amount` that load. Among
- * those with nothing for the key it is the least loaded overall. NULL if there is none. */
-struct load *loads_least(const struct loads *loads, const struct span *key, double *amount);
-
-/* Counts a pick of what loads_least returned. Returns false without memory. */
-bool loads_count_pick(struct loads *loads, struct load *load, const struct span *key);
+/* Finds the least loaded member with room, for the key if there is one, and counts the pick. Among
+ * those with nothing for the key it is the least loaded overall. Returns NULL and the code "full"
+ * if there is none or its load has reached the limit, or "no_memory". */
+struct load *loads_pick(struct loads *loads, const struct span *key, double limit,
+                        const char **code);
 
 /* All members must have been removed. */
 void loads_free(struct loads *loads);

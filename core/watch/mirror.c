@@ -116,8 +116,9 @@ static void remove_node(struct node *node);
 
 static void remove_children(struct node *node)
 {
-    while (node->children)
-        remove_node(node->children);
+    struct node *child, *next;
+    DL_FOREACH_SAFE (node->children, child, next)
+        remove_node(child);
 }
 
 /* The node no longer exists, and so nor does anything below it. */

@@ -39,7 +39,7 @@ static size_t lineup_place(const struct lineup *lineup, const char *id)
     size_t low = 0, high = lineup->count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (strcmp(lineup->seats[middle].candidate->load.id, id) < 0)
+        if (strcmp(lineup->seats[middle].candidate->load.overall.id, id) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -61,16 +61,16 @@ static bool lineup_reserve(struct lineup *lineup, size_t count)
 
 static size_t lineup_insert(struct lineup *lineup, struct candidate *candidate)
 {
-    size_t place = lineup_place(lineup, candidate->load.id);
+    size_t place = lineup_place(lineup, candidate->load.overall.id);
     struct seat *seat = lineup->seats + place;
     memmove(seat + 1, seat, (lineup->count++ - place) * sizeof *seat);
-    *seat = (struct seat){hash_text(span_of(candidate->load.id)), candidate};
+    *seat = (struct seat){hash_text(span_of(candidate->load.overall.id)), candidate};
     return place;
 }
 
 static size_t lineup_remove(struct lineup *lineup, const struct candidate *candidate)
 {
-    size_t place = lineup_place(lineup, candidate->load.id);
+    size_t place = lineup_place(lineup, candidate->load.overall.id);
     struct seat *seat = lineup->seats + place;
     memmove(seat, seat + 1, (--lineup->count - place) * sizeof *seat);
     return place;
@@ -130,7 +130,7 @@ struct candidate *picker_find(const struct picker *picker, const char *id)
     if (place == picker->all.count)
         return NULL;
     struct candidate *candidate = picker->all.seats[place].candidate;
-    return strcmp(candidate->load.id, id) == 0 ? candidate : NULL;
+    return strcmp(candidate->load.overall.id, id) == 0 ? candidate : NULL;
 }
 
 bool picker_report(struct picker *picker, struct candidate *candidate, bool enabled, json_t *load,
@@ -185,20 +185,6 @@ static size_t seat_by_hash(struct picker *picker, struct span key)
     return slot->seat;
 }
 
-static struct candidate *least_loaded(struct picker *picker, const struct pick *pick,
-                                      const char **code)
-{
-    double amount;
-    struct load *load = loads_least(&picker->loads, pick->key, &amount);
-    *code = "full";
-    if (!load || amount >= pick->capacity)
-        return NULL;
-    *code = "no_memory";
-    if (!loads_count_pick(&picker->loads, load, pick->key))
-        return NULL;
-    return CONTAINER_OF(load, struct candidate, load);
-}
-
 struct candidate *picker_pick(struct picker *picker, const struct pick *pick, const char **code)
 {
     const struct seat *seats = picker->available.seats;
@@ -217,8 +203,10 @@ struct candidate *picker_pick(struct picker *picker, const struct pick *pick, co
         return seats[mix(picker->random) % count].candidate;
     case STRATEGY_HASH:
         return seats[seat_by_hash(picker, *pick->key)].candidate;
-    default:
-        return least_loaded(picker, pick, code);
+    default: {
+        struct load *load = loads_pick(&picker->loads, pick->key, pick->capacity, code);
+        return load ? CONTAINER_OF(load, struct candidate, load) : NULL;
+    }
     }
 }
 

@@ -229,7 +229,8 @@ enum zk_result zk_read_batched(struct zk_session *session, enum zk_op_type type,
 
 void extra_abort(struct zk_session *session)
 {
-    while (session->extras.pending)
-        answer_all(&session->extras.pending->expectation, ZCONNECTIONLOSS, NULL, 0);
+    struct extra *extra, *next;
+    DL_FOREACH_SAFE (session->extras.pending, extra, next)
+        answer_all(&extra->expectation, ZCONNECTIONLOSS, NULL, 0);
     buffer_free(&session->extras.frame);
 }

@@ -34,10 +34,9 @@ describe("beside Curator's service discovery", function()
     local me = register("ours", { id = "r1", port = 9000, load = { lobby = 2.5 }, capacity = 10 })
     local found = ask("query", "ours").r1
     local instance = found.instance
-    assert.same(
-      { "ours", "r1", "127.0.0.1", 9000, json.null, "DYNAMIC", true },
-      { instance.name, instance.id, instance.address, instance.port, instance.sslPort, instance.serviceType, instance.enabled }
-    )
+    assert.same({ "ours", "r1", "DYNAMIC" }, { instance.name, instance.id, instance.serviceType })
+    assert.same({ "127.0.0.1", 9000, json.null }, { instance.address, instance.port, instance.sslPort })
+    assert.is_true(instance.enabled)
     assert.near(os.time(), instance.registrationTimeUTC / 1000, 600)
     assert.equal("http://127.0.0.1:9000/chat", found.uri)
     assert(me:update { port = 9001, ssl_port = 9443 } and me:await(20))

@@ -159,7 +159,8 @@ describe("a group", function()
     open()
     for index, data in ipairs(strays) do
       local id = "stray" .. index
-      assert.same({ id = id, path = root .. "/" .. id, data = data, raw = true, load = 0, enabled = true }, group:get(id))
+      local path = root .. "/" .. id
+      assert.same({ id = id, path = path, data = data, raw = true, load = 0, enabled = true }, group:get(id))
     end
     local code, message = failure()
     assert.equal("unavailable", code)

@@ -1,0 +1,37 @@
+/* A binary heap of loads, least first. Zeroed, it is empty. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Lives inside its owner. Equal amounts take turns, and at first go by id. */
+struct ranked {
+    double amount;
+    uint64_t last_pick;
+    const char *id;
+    size_t place; /* from 1; or 0 while it is in no heap */
+};
+
+/* With a copy of what is compared, which spares a cache miss at each level. */
+struct heap_entry {
+    double amount;
+    uint64_t last_pick;
+    struct ranked *ranked;
+};
+
+struct heap {
+    struct heap_entry *entries; /* the children of place p are at 2p and 2p + 1 */
+    size_t count, capacity;
+};
+
+bool heap_precedes(const struct heap_entry *a, const struct heap_entry *b);
+
+/* Makes room for `count` entries in all. Returns false without memory. */
+bool heap_reserve(struct heap *heap, size_t count);
+
+/* Adds the item, for which there must be room, or moves it after a change. */
+void heap_rank(struct heap *heap, struct ranked *ranked);
+
+/* Ignores an item that is in no heap. */
+void heap_remove(struct heap *heap, struct ranked *ranked);
