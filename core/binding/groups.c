@@ -1,4 +1,5 @@
 /* zk:group. */
+#include <assert.h>
 #include <math.h>
 
 #include "base/clock.h"
@@ -253,6 +254,7 @@ static int changed(lua_State *L)
 static int push_event(lua_State *L, void *subject)
 {
     const struct change *change = subject;
+    assert(change->after || change->before); /* a group's feed has no mark */
     lua_createtable(L, 0, 2);
     build_member(L, change->after ? change->after : change->before);
     lua_setfield(L, -2, "member");

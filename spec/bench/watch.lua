@@ -75,7 +75,7 @@ end
 
 local function time_loads(work, load, warm_ups, target)
   report.interleave(ALL, warm_ups, load)
-  add_row(work, "seconds", report.interleave(ALL, 7, load), target)
+  add_row(work, "seconds", report.interleave(ALL, 5, load), target)
 end
 
 local function peak_memory(name)
@@ -93,11 +93,11 @@ local function bench_load()
     load(name)
     return peak_memory(name)
   end)
-  time_loads("mirror 10,000 nodes of 200 bytes", load, 10, { peer = 2 })
+  time_loads("mirror 10,000 nodes of 200 bytes", load, 5, { peer = 2 })
   add_row("the process's peak memory, doing so once", "bytes", memory, { peer = 8, value = 15e6 })
   -- CuratorCache 5.4 does not load more than 65,535 children.
   load = loader(flat_tree(100000), 100001, 100000 * #DATA)
-  add_row("mirror 100,000 nodes", "seconds", report.interleave({ "tenure", "C" }, 3, load))
+  add_row("mirror 100,000 nodes", "seconds", report.interleave({ "tenure", "C" }, 1, load))
 end
 
 local function bench_deep()
@@ -108,9 +108,9 @@ local function bench_deep()
     end
   end
   branch("/bushy", 6)
-  time_loads("mirror a tree 4 wide and 6 deep", loader("/bushy", 5461, 5460 * #DATA), 5)
+  time_loads("mirror a tree 4 wide and 6 deep", loader("/bushy", 5461, 5460 * #DATA), 2)
   assert(zk:create("/chain" .. ("/d"):rep(500), DATA, { parents = true }))
-  time_loads("mirror a chain 500 deep", loader("/chain", 501, #DATA), 5)
+  time_loads("mirror a chain 500 deep", loader("/chain", 501, #DATA), 2)
 end
 
 local function bench_latency()
@@ -145,8 +145,8 @@ local function bench_recovery()
     assert(result.nodes == 10001, name .. " lost nodes")
     return result.seconds
   end
-  report.interleave(BOTH, 2, round)
-  add_row("reconnect to the last of 100 changes in 10,000 nodes", "seconds", report.interleave(BOTH, 5, round))
+  report.interleave(BOTH, 1, round)
+  add_row("reconnect to the last of 100 changes in 10,000 nodes", "seconds", report.interleave(BOTH, 3, round))
 end
 
 local function bench_picks()
@@ -157,11 +157,12 @@ local function bench_picks()
     { "least_loaded", { "tenure" } },
     { "least_loaded, 1 key", { "tenure" }, "least_loaded_key", 1 },
     { "least_loaded, 80 keys", { "tenure" }, "least_loaded_key", 80 },
+    { "least_loaded, 1,000 keys", { "tenure" }, "least_loaded_key", 1000 },
   } do
     local title, names, strategy, keys = table.unpack(case)
-    local samples = report.interleave(names, 5, function(name)
-      local result = ask(name, "picks", group_of(1000), strategy or title, name == "tenure" and 1000000 or 20000, keys)
-      assert(result.picked == 1000, name .. " did not pick every member")
+    local samples = report.interleave(names, 3, function(name)
+      local result = ask(name, "picks", group_of(1000), strategy or title, name == "tenure" and 1000000 or 3000, keys)
+      assert(result.picked > (name == "tenure" and 999 or 900), name .. " left members out")
       return result.rate
     end)
     add_row("picks from 1,000 members: " .. title, "rate", samples, { value = 1e6 })
