@@ -57,11 +57,12 @@ end
 
 -- The floor here is Lua's own coroutines.
 local function tasks(bench, rows)
+  local count = 100000
   for _, case in ipairs { { "switch", "task switches among %s tasks" }, { "spawn", "spawn and join, %s at a time" } } do
     for _, width in ipairs { 10, 100, 10000 } do
       local samples = bench:interleave({ "tenure", "host", "floor" }, 3, function(name)
-        local is_bare = name == "floor"
-        return 100000 / bench:ask(is_bare and "tenure" or name, (is_bare and "bare_" or "") .. case[1], 100000, width)[1]
+        local command = name == "floor" and "bare_" .. case[1] or case[1]
+        return count / bench:ask(name == "floor" and "tenure" or name, command, count, width)[1]
       end)
       add(rows, case[2]:format(report.number(width)), "rate", samples)
     end

@@ -93,7 +93,8 @@ function Rig:start_leader(name, path)
   local command = name == "peer" and java.command("spec/bench/Leader.java", servers, path)
     or name == "floor" and { FLOOR, servers, path }
     or { HOST, "run", "--zookeeper", servers, "--election", path, "spec/bench/leader.lua" }
-  local leader = program.start({ "sh", "-c", 'echo ready; read go && exec "$@"', "sh", table.unpack(command) }, { poll = 0.02 })
+  local script = 'echo ready; read go && exec "$@"'
+  local leader = program.start({ "sh", "-c", script, "sh", table.unpack(command) }, { poll = 0.02 })
   leader:expect "ready"
   local start = tenure.now()
   leader:send "go"

@@ -147,7 +147,8 @@ local function capacity(bench)
       break
     end
   end
-  report.table({ "Elections of two", "Commits", "Servers' processor", "tenure's", "tenure's memory", "Terms lost" }, lines)
+  local header = { "Elections of two", "Commits", "Servers' processor", "tenure's", "tenure's memory", "Terms lost" }
+  report.table(header, lines)
 end
 
 return {

@@ -6,7 +6,7 @@ local testing = require "tenure.testing"
 
 local eventually = testing.eventually
 local CONTENDERS = "spec/interop/Contenders.java"
-local VICTIM_TIMEOUT = 2
+local VICTIM, VICTIM_TIMEOUT = "spec/interop/victim.lua", 2
 local PAIRS = {
   { ours = "latch", theirs = "latch", name = "LeaderLatch" },
   { ours = "selector", theirs = "selector", name = "LeaderSelector" },
@@ -72,7 +72,7 @@ describe("beside Curator,", function()
 
   local function stand_victim(pair, path)
     local length = queue_length(path)
-    local victim = program.start { "lua5.4", "spec/interop/victim.lua", server.address, VICTIM_TIMEOUT, pair.ours, path }
+    local victim = program.start { "lua5.4", VICTIM, server.address, VICTIM_TIMEOUT, pair.ours, path }
     await_queue(path, length + 1)
     return victim
   end
@@ -117,8 +117,8 @@ describe("beside Curator,", function()
 
       it("a mixed queue is served in order, with rising tokens", function()
         local path, queue, token, released = new_path(), {}, 0, 0
-        for index, stand in ipairs { stand_ours, stand_theirs, stand_ours, stand_ours, stand_theirs, stand_theirs, stand_ours } do
-          queue[index] = stand(pair, path, "c" .. index)
+        for index, is_ours in ipairs { true, false, true, true, false, false, true } do
+          queue[index] = (is_ours and stand_ours or stand_theirs)(pair, path, "c" .. index)
         end
         for _, contender in ipairs(queue) do
           assert_after(released, contender.await and contender.await() or await_ours(contender))
@@ -204,7 +204,8 @@ describe("beside Curator,", function()
   it("an observer hears of leaders of both kinds", function()
     local path, heard = new_path(), {}
     local _ <close> = assert(zk:observe(path, { leader_changed = function(id) heard[#heard + 1] = id end }))
-    local queue = { stand_theirs(PAIRS[1], path, "a"), stand_ours(PAIRS[1], path, "b"), stand_theirs(PAIRS[1], path, "c") }
+    local pair = PAIRS[1]
+    local queue = { stand_theirs(pair, path, "a"), stand_ours(pair, path, "b"), stand_theirs(pair, path, "c") }
     for index, contender in ipairs(queue) do
       eventually(function() return #heard == index end)
       contender.close()

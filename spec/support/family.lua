@@ -65,7 +65,8 @@ end
 ---@return number time
 function family.kill_youngest(pid)
   local pids = family.of(pid)
-  local killer <close> = program.start { "sh", "-c", 'echo ready; read go && kill -KILL "$0" && echo go', pids[#pids] }
+  local script = 'echo ready; read go && kill -KILL "$0" && echo go'
+  local killer <close> = program.start { "sh", "-c", script, pids[#pids] }
   killer:expect "ready"
   local time = tenure.now()
   killer:ask "go"
