@@ -7,6 +7,9 @@ CURATOR_PACKAGES := default-jdk-headless libcurator-recipes-java libcurator-disc
 TEST_PACKAGES += $(CURATOR_PACKAGES)
 
 BENCHES += bench-zookeeper
+FAULTS += faults-zookeeper
+SHORT_FAULTS += faults-zookeeper-short
+CI_TARGETS += faults-short
 SOAK_MINUTES ?= 20
 
 .PHONY: bench faults faults-short soak bench-zookeeper faults-zookeeper faults-zookeeper-short

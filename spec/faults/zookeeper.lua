@@ -1,0 +1,96 @@
+-- Puts real hosts and Curator's LeaderLatch through the same faults, on three servers with stock
+-- settings. Arguments: the faults to run. FAULT_TIMEOUTS lists the session timeouts. The hosts' logs
+-- are shown after a failure, and with FAULT_LOGS always.
+local new_scene = require "spec.faults.scene"
+local report = require "spec.support.report"
+local tenure = require "tenure"
+local testing = require "tenure.testing"
+
+local TICK, AFTERMATH, LONGEST_RECOVERY = 2, 5, 30
+
+local faults = report.select(require "spec.faults.catalogue", arg)
+local timeouts, failures = {}, {}
+for word in (os.getenv "FAULT_TIMEOUTS" or "4 10"):gmatch "%S+" do
+  timeouts[#timeouts + 1] = assert(tonumber(word), "FAULT_TIMEOUTS must list seconds")
+end
+
+local function linger()
+  tenure.sleep(math.max(table.unpack(timeouts)) + 2 * TICK)
+end
+
+---@param fault Fault
+---@param election Election
+---@param summary Summary
+---@return string? what is wrong
+local function judge(fault, election, summary)
+  if fault.overlaps == election.library then
+    return summary.two == 0 and "two leaders went unnoticed, so the measure is broken" or nil
+  elseif election.library ~= "tenure" then
+    return nil
+  elseif summary.two > 0 then
+    return "two leaders for " .. report.seconds(summary.two)
+  elseif summary.leaders == 0 then
+    return "no leader in the end"
+  elseif not summary.tokens_rise and not fault.resets_tokens then
+    return "a token did not rise"
+  elseif summary.ended > 0 and election.timeout >= (fault.keeps_from or math.huge) then
+    return "a term was lost"
+  elseif summary.none > (fault.longest_gap or math.huge) then
+    return "no leader for " .. report.seconds(summary.none)
+  end
+end
+
+local function milliseconds(seconds)
+  return report.number(math.ceil(seconds * 1000))
+end
+
+---@param fault Fault
+---@return string[] row
+local function try(ensemble, fault)
+  local scene <close> = new_scene(ensemble, fault.name, fault.home or "follower", timeouts)
+  local from = tenure.now()
+  fault.run(scene, linger)
+  tenure.sleep(AFTERMATH)
+  local deadline, summaries, all_led = tenure.now() + LONGEST_RECOVERY, scene:summarize(from)
+  while not all_led and tenure.now() < deadline do
+    tenure.sleep(2)
+    summaries, all_led = scene:summarize(from)
+  end
+  local row = { fault.title }
+  for index, election in ipairs(scene.elections) do
+    local summary = summaries[index]
+    local cells = {
+      milliseconds(summary.two),
+      milliseconds(summary.none) .. (summary.leaders == 0 and "+" or ""),
+      math.max(0, summary.ended - fault.ends),
+    }
+    for kind, cell in ipairs(cells) do
+      local column = 2 * kind + (election.library == "tenure" and 0 or 1)
+      row[column] = row[column] and row[column] .. " / " .. cell or cell
+    end
+    local failure = judge(fault, election, summary)
+    if failure then
+      failures[#failures + 1] = ("FAILED at %s: %s"):format(election.path, failure)
+    end
+    if failure or os.getenv "FAULT_LOGS" then
+      for place, host in ipairs(election.hosts) do
+        io.stderr:write(("log of contender %d at %s:\n%s"):format(place, election.path, host:log()))
+      end
+    end
+  end
+  io.stderr:write(table.concat(row, " | "), "\n")
+  return row
+end
+
+tenure.log.level "error"
+local ensemble <close> = testing.zookeeper { servers = 3, stock = true, quorum_proxies = true }
+local rows = {}
+for index, fault in ipairs(faults) do
+  rows[index] = try(ensemble, fault)
+end
+print(("\nTimes in ms, at session timeouts of %s s; on %s\n"):format(table.concat(timeouts, " / "), report.machine()))
+report.table({
+  "Fault", "Two leaders: tenure", "Curator", "No leader: tenure", "Curator", "Needless losses: tenure", "Curator",
+}, rows)
+print(#failures == 0 and "tenure kept its promises" or table.concat(failures, "\n"))
+os.exit(#failures == 0, true)
