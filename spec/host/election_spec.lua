@@ -140,7 +140,7 @@ describe("hosts in an election", function()
     local owner <close> = zookeeper:connect { digest = "ann:open sesame" }
     assert(owner:create("/private", "secret"))
     local script = "return { start = function(app) print((app.zk:get '/private')); os.exit() end }"
-    local path = testing.file("\239\187\191ann:open sesame\r\n")
+    local path = testing.file("\239\187\191ann:open sesame\r\n  \r\n")
     local env = { TENURE_ZOOKEEPER_DIGEST_FILE = path, TENURE_LOG_LEVEL = "debug" }
     local host <close> = start(script, "a", { env = env })
     assert.same({ 0, "secret\n" }, { host:wait(), host:output() })

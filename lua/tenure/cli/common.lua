@@ -63,7 +63,7 @@ local function clean_secret(text, source)
   elseif text:find("%z") then
     failure.usage("%s holds a zero byte: save it as UTF-8, not UTF-16", source)
   end
-  local secret = text:gsub("^\239\187\191", ""):match("^([^\r\n]+)[\r\n]*$")
+  local secret = text:gsub("^\239\187\191", ""):match("^([^\r\n]+)%s*$")
   return secret or failure.usage("%s must hold one line, and not an empty one", source)
 end
 
