@@ -34,6 +34,7 @@ struct link {
     struct flow flows[2];
     uv_connect_t connect;
     uv_shutdown_t shutdown;
+    uint64_t give_up_at; /* on reaching the target */
     bool connected, ending;
     int handles;
     struct link *prev, *next;
@@ -45,7 +46,7 @@ struct proxy {
     uv_tcp_t *listener;
     struct link *links;
     size_t accepted;
-    uint64_t delay;
+    uint64_t delay, patience;
     bool held[2];
     char scratch[64 * 1024];
 };
@@ -176,16 +177,32 @@ static void on_due(struct timer *timer)
     }
 }
 
+static void reach_target(struct timer *timer);
+
 static void on_connected(uv_connect_t *connect, int status)
 {
     struct link *link = CONTAINER_OF(connect, struct link, connect);
     if (status < 0 || !link->proxy) {
-        close_link(link);
+        if (link->proxy && clock_now() < link->give_up_at)
+            timer_start(link->proxy->loop, &link->flows[PROXY_REPLIES].timer,
+                        clock_after(10 * MILLISECOND), reach_target);
+        else
+            close_link(link);
         return;
     }
     link->connected = true;
     start_reading(&link->flows[PROXY_REQUESTS]);
     start_reading(&link->flows[PROXY_REPLIES]);
+}
+
+static void reach_target(struct timer *timer)
+{
+    struct flow *flow = CONTAINER_OF(timer, struct flow, timer);
+    struct link *link = flow->link;
+    int status =
+        uv_tcp_connect(&link->connect, &flow->source, &link->proxy->target.any, on_connected);
+    if (status < 0)
+        on_connected(&link->connect, status);
 }
 
 static void on_connection(uv_stream_t *listener, int status)
@@ -203,10 +220,11 @@ static void on_connection(uv_stream_t *listener, int status)
     }
     DL_APPEND(proxy->links, link);
     proxy->accepted++;
-    if (uv_accept(listener, (uv_stream_t *)&link->flows[PROXY_REQUESTS].source) < 0 ||
-        uv_tcp_connect(&link->connect, &link->flows[PROXY_REPLIES].source, &proxy->target.any,
-                       on_connected) < 0)
+    link->give_up_at = clock_after(proxy->patience);
+    if (uv_accept(listener, (uv_stream_t *)&link->flows[PROXY_REQUESTS].source) < 0)
         close_link(link);
+    else
+        reach_target(&link->flows[PROXY_REPLIES].timer);
 }
 
 static void on_listener_closed(uv_handle_t *listener)
@@ -240,7 +258,7 @@ bool proxy_listen(struct proxy *proxy, struct error *error)
 }
 
 struct proxy *proxy_open(struct loop *loop, const union endpoint *address,
-                         const union endpoint *target, struct error *error)
+                         const union endpoint *target, uint64_t patience, struct error *error)
 {
     struct proxy *proxy = calloc(1, sizeof *proxy);
     if (!proxy) {
@@ -250,6 +268,7 @@ struct proxy *proxy_open(struct loop *loop, const union endpoint *address,
     proxy->loop = loop;
     proxy->address = *address;
     proxy->target = *target;
+    proxy->patience = patience;
     return proxy;
 }
 

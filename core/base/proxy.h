@@ -16,9 +16,10 @@ struct proxy_counts {
 
 struct proxy;
 
-/* It refuses connections until proxy_listen. */
+/* It refuses connections until proxy_listen. It has accepted a connection before it can know that
+ * the target refuses, so it tries again for `patience`, as the client itself might have. */
 struct proxy *proxy_open(struct loop *loop, const union endpoint *address,
-                         const union endpoint *target, struct error *error);
+                         const union endpoint *target, uint64_t patience, struct error *error);
 void proxy_close(struct proxy *proxy);
 
 bool proxy_listen(struct proxy *proxy, struct error *error);

@@ -142,16 +142,17 @@ static const struct handle_class proxy_class = {.name = "tenure.proxy",
                                                 .methods = proxy_methods,
                                                 .release = release_proxy};
 
-/* proxy(host, port, target_host, target_port) */
+/* proxy(host, port, target_host, target_port, patience) */
 static int new_proxy(lua_State *L)
 {
     union endpoint address = check_endpoint(L, 1), target = check_endpoint(L, 3);
+    uint64_t patience = check_duration(L, 5);
     struct proxy_handle *self = handle_new(L, &proxy_class, 0);
     struct error error;
     if (!control_start(&error))
         return push_failure(L, &error);
     control_lock();
-    self->proxy = proxy_open(control_loop(), &address, &target, &error);
+    self->proxy = proxy_open(control_loop(), &address, &target, patience, &error);
     control_unlock();
     if (!self->proxy)
         return push_failure(L, &error);

@@ -199,15 +199,17 @@ end
 ---@param peer tenure.testing.ZooKeeperServer
 ---@return string
 local function route(ensemble, server, peer)
-  local function via(port)
+  local function via(port, patience)
     if server == peer or not server.settings.quorum_proxies then
       return port
     end
-    local link = proxy(ports.address(peer.host, port), { host = peer.host })
+    local link = proxy(ports.address(peer.host, port), { host = peer.host, patience = patience })
     table.insert(ensemble.links, { from = server.id, to = peer.id, proxy = link })
     return link.port
   end
-  return ("%s:%d"):format(ports.address(peer.host, via(peer.quorum_port)), via(peer.election_port))
+  -- A follower often comes just before its new leader listens. If it were accepted and dropped, it
+  -- would vote again while the leader waited out initLimit.
+  return ("%s:%d"):format(ports.address(peer.host, via(peer.quorum_port, 2)), via(peer.election_port))
 end
 
 ---@param ensemble tenure.testing.ZooKeeper

@@ -66,8 +66,9 @@ function internal.ask(host, port, request, timeout) end
 ---@param port integer
 ---@param target_host string
 ---@param target_port integer
+---@param patience number
 ---@return tenure.internal.Proxy?, string?, string?
-function internal.proxy(host, port, target_host, target_port) end
+function internal.proxy(host, port, target_host, target_port, patience) end
 
 ---@class tenure.internal.Proxy
 local proxy = {}
