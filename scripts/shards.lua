@@ -45,6 +45,9 @@ end
 
 -- The write goes through the term, so a leader that has been replaced cannot make it.
 local function publish(term, zk, workers)
+  if #workers == 0 then
+    return true
+  end
   local old, why, code = zk:get(PLAN)
   if not old and code ~= "no_node" then
     return nil, why
@@ -82,12 +85,9 @@ return {
       for _, member in ipairs(app.group:members()) do
         workers[#workers + 1] = member.enabled and not member.raw and member or nil
       end
-      local done, why = true, nil
-      if #workers > 0 then
-        done, why = publish(term, app.zk, workers)
-      end
+      local done, why = publish(term, app.zk, workers)
       if not done then
-        tenure.log.warn("cannot share out the shards yet: " .. why)
+        tenure.log.warn("cannot share out the shards yet: " .. tostring(why))
       end
       app.group:changed(not done and 1 or nil)
     end

@@ -65,11 +65,12 @@ void feed_close(struct feed *feed)
     feed->has_reader = false;
     struct feed_item *item, *next;
     DL_FOREACH_SAFE (feed->queue, item, next) {
-        if (item->current || item == &feed->mark)
-            dequeue(feed, item);
-        else
+        item->prev = NULL;
+        if (!item->current && item != &feed->mark)
             feed_retire(feed, item);
     }
+    feed->queue = NULL;
+    feed->count = 0;
 }
 
 void change_drop(struct change *change)

@@ -1,5 +1,5 @@
-/* The requests that the C client lacks, or gets wrong, framed here: tree watches, the removal of
- * watches, and many reads in one request. */
+/* The requests that are framed here. The C client lacks tree watches and many reads in one request;
+ * and a plain read through it costs nine system calls and three copies of the data. */
 #include "base/containers.h"
 #include "zk/private.h"
 #include "zk/wire.h"
@@ -11,6 +11,7 @@ enum {
     PERSISTENT_RECURSIVE = 1,
     REQUEST_HEADER_SIZE = 12, /* length, xid, operation */
     PART_HEADER_SIZE = 9,     /* operation, whether it is the end, error */
+    XID_RANGE = 1 << 30,      /* the client counts from the time of day, which is above that */
     BATCH_SIZE = 60           /* nodes of a megabyte each still fit in a reply */
 };
 
@@ -21,13 +22,14 @@ struct extra {
     struct extra *prev, *next;
     size_t count;
     uint8_t types[BATCH_SIZE];
-    struct zk_request *requests[BATCH_SIZE];
+    struct zk_request *requests[];
 };
 
-static struct extra *new_extra(struct zk_session *session,
-                               void (*answer)(struct expectation *, int, char *, size_t))
+typedef void (*answer_fn)(struct expectation *expectation, int status, char *body, size_t size);
+
+static struct extra *new_extra(struct zk_session *session, size_t capacity, answer_fn answer)
 {
-    struct extra *extra = calloc(1, sizeof *extra);
+    struct extra *extra = calloc(1, sizeof *extra + capacity * sizeof(struct zk_request *));
     if (extra) {
         extra->session = session;
         extra->expectation.answer = answer;
@@ -42,9 +44,15 @@ static void free_extra(struct extra *extra)
     free(extra);
 }
 
-static char *put_header(char *at, size_t frame_size, int32_t xid, int32_t operation)
+/* The frame begins with room for its header. */
+static void send_frame(struct extra *extra, int32_t operation, char *frame, size_t size)
 {
-    return put_int(put_int(put_int(at, (int32_t)frame_size - FRAME_PREFIX_SIZE), xid), operation);
+    struct zk_session *session = extra->session;
+    int32_t xid = FIRST_OWN_XID + (int32_t)(session->extras.sent++ % XID_RANGE);
+    extra->expectation.xid = operation == OP_ADD_WATCH ? XID_TREE_WATCH : xid;
+    put_int(put_int(put_int(frame, (int32_t)size - FRAME_PREFIX_SIZE), extra->expectation.xid),
+            operation);
+    link_send_own(session->link, (struct span){frame, size}, &extra->expectation);
 }
 
 static char *put_text(char *at, const char *text)
@@ -80,44 +88,57 @@ static void answer_tree(struct expectation *expectation, int status, char *body,
     answer_all(expectation, status, body, size);
 }
 
-/* Both requests about watches are a path and a number. */
-static bool send_about_watch(struct zk_session *session, const char *path, int32_t operation,
-                             int32_t number)
+/* A request that is a path and then a number or a flag. */
+struct single {
+    int32_t operation;
+    const char *path;
+    int32_t argument;
+    answer_fn answer;
+};
+
+static enum zk_result send_single(struct zk_session *session, struct single single,
+                                  const struct zk_op *op, struct zk_call *call, zk_done done)
 {
     char frame[REQUEST_HEADER_SIZE + SERVER_PATH_SIZE + 8];
-    size_t size = (size_t)(put_int(put_text(frame + REQUEST_HEADER_SIZE, path), number) - frame);
-    bool adds = operation == OP_ADD_WATCH;
-    put_header(frame, size, adds ? XID_TREE_WATCH : XID_EXTRA, operation);
-    struct extra *extra = new_extra(session, adds ? answer_tree : answer_all);
+    char *end = put_text(frame + REQUEST_HEADER_SIZE, single.path);
+    if (op->type <= ZK_CHILDREN)
+        *end++ = (char)single.argument;
+    else
+        end = put_int(end, single.argument);
+    struct extra *extra = new_extra(session, 1, single.answer);
     if (!extra)
-        return false;
-    extra->requests[0] = request_begin(session, size, NULL, NULL);
+        return ZK_NO_MEMORY;
+    extra->requests[0] = request_begin(session, (size_t)(end - frame), op, call, done);
     if (!extra->requests[0]) {
         free_extra(extra);
-        return false;
+        return ZK_NO_MEMORY;
     }
     extra->count = 1;
-    extra->expectation.type = ZK_DELETE; /* nothing in its reply matters */
-    link_send_own(session->link, (struct span){frame, size}, &extra->expectation);
-    return true;
+    extra->expectation.type = op->type;
+    send_frame(extra, single.operation, frame, (size_t)(end - frame));
+    return ZK_OK;
+}
+
+/* As for a delete, only the status of the reply matters. */
+static enum zk_result send_about_watch(struct zk_session *session, struct single single)
+{
+    char full[SERVER_PATH_SIZE];
+    if (!request_full_path(session, single.path, full))
+        return ZK_REQUEST_TOO_LARGE;
+    single.path = full;
+    return send_single(session, single, &(struct zk_op){.type = ZK_DELETE}, NULL, NULL);
 }
 
 enum zk_result extra_watch_tree(struct zk_session *session, const char *path)
 {
-    char full[SERVER_PATH_SIZE];
-    if (!request_full_path(session, path, full))
-        return ZK_REQUEST_TOO_LARGE;
-    return send_about_watch(session, full, OP_ADD_WATCH, PERSISTENT_RECURSIVE) ? ZK_OK
-                                                                               : ZK_NO_MEMORY;
+    return send_about_watch(session,
+                            (struct single){OP_ADD_WATCH, path, PERSISTENT_RECURSIVE, answer_tree});
 }
 
-/* The client would refuse to remove a watch that it does not know of, such as a tree's. */
 void extra_disarm(struct zk_session *session, const char *path)
 {
-    char full[SERVER_PATH_SIZE];
-    request_full_path(session, path, full);
-    zoo_aremove_all_watches(session->link->client, full, ZWATCHTYPE_ANY, 1, NULL, NULL);
-    if (!send_about_watch(session, full, OP_REMOVE_WATCHES, ZWATCHTYPE_ANY))
+    struct single single = {OP_REMOVE_WATCHES, path, ZWATCHTYPE_ANY, answer_all};
+    if (send_about_watch(session, single) != ZK_OK)
         link_fail(session->link, "out of memory"); /* a tree watch would hide later watches */
 }
 
@@ -162,21 +183,33 @@ static void answer_reads(struct expectation *expectation, int status, char *body
     struct cursor cursor = {body, body + size, true};
     for (size_t i = 0; i < extra->count; i++) {
         struct zk_reply reply = {0};
-        int64_t operation = take_number(&cursor, 4);
-        take(&cursor, PART_HEADER_SIZE - 4);
+        enum zk_op_type type = expectation->multi ? extra->types[i] : expectation->type;
+        bool is_refused = expectation->multi && take_number(&cursor, 4) == -1;
+        take(&cursor, expectation->multi ? PART_HEADER_SIZE - 4 : 0);
         status = ZOK;
-        if (operation == ZOO_GETDATA_OP) {
-            reply.data = take_bytes(&cursor);
-            take_stat(&cursor, &reply.stat);
-        } else if (operation == ZOO_GETCHILDREN_OP) {
-            status = take_names(&cursor, body, &reply);
-        } else {
+        if (is_refused)
             status = (int)take_number(&cursor, 4);
-        }
+        else if (type == ZK_GET)
+            reply.data = take_bytes(&cursor);
+        else if (type == ZK_CHILDREN)
+            status = take_names(&cursor, body, &reply);
+        if (!is_refused && !(expectation->multi && type == ZK_CHILDREN))
+            take_stat(&cursor, &reply.stat);
         request_complete(extra->requests[i], status, &reply);
         free(reply.children);
     }
     free_extra(extra);
+}
+
+enum zk_result extra_read(struct zk_session *session, const struct zk_op *op, const char *path,
+                          struct zk_call *call, zk_done done)
+{
+    static const int32_t operations[] = {[ZK_GET] = ZOO_GETDATA_OP,
+                                         [ZK_EXISTS] = ZOO_EXISTS_OP,
+                                         [ZK_CHILDREN] = ZOO_GETCHILDREN2_OP};
+    bool arms = op->watch && watches_need_flag(op->watch->path);
+    return send_single(session, (struct single){operations[op->type], path, arms, answer_reads}, op,
+                       call, done);
 }
 
 void extra_flush(struct zk_session *session)
@@ -190,11 +223,9 @@ void extra_flush(struct zk_session *session)
     put_part_header(buffer_reserve(&extras->frame, PART_HEADER_SIZE), -1, true);
     buffer_commit(&extras->frame, PART_HEADER_SIZE);
     size_t size = buffer_size(&extras->frame);
-    put_header(buffer_data(&extras->frame), size, XID_EXTRA, OP_MULTI_READ);
     batch->expectation.multi = batch->types;
     batch->expectation.count = batch->count;
-    link_send_own(session->link, (struct span){buffer_data(&extras->frame), size},
-                  &batch->expectation);
+    send_frame(batch, OP_MULTI_READ, buffer_data(&extras->frame), size);
     buffer_consume(&extras->frame, size);
 }
 
@@ -210,11 +241,13 @@ enum zk_result zk_read_batched(struct zk_session *session, enum zk_op_type type,
     size_t lead = extras->batch ? 0 : REQUEST_HEADER_SIZE;
     size_t size = PART_HEADER_SIZE + 4 + strlen(full) + 1;
     char *room = buffer_reserve(&extras->frame, lead + size + PART_HEADER_SIZE);
-    if (!room || (!extras->batch && !(extras->batch = new_extra(session, answer_reads))))
+    if (!room ||
+        (!extras->batch && !(extras->batch = new_extra(session, BATCH_SIZE, answer_reads))))
         return ZK_NO_MEMORY;
     buffer_commit(&extras->frame, lead);
     struct extra *batch = extras->batch;
-    batch->requests[batch->count] = request_begin(session, size, call, done);
+    batch->requests[batch->count] =
+        request_begin(session, size, &(struct zk_op){.type = type}, call, done);
     if (!batch->requests[batch->count])
         return ZK_NO_MEMORY;
     batch->types[batch->count++] = (uint8_t)type;

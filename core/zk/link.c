@@ -54,21 +54,17 @@ static bool client_is_well(struct link *link, int status)
     return !link->failed;
 }
 
-void link_watcher(zhandle_t *client, int type, int state, const char *path, void *context)
-{
-    (void)client, (void)type, (void)state, (void)path, (void)context;
-}
-
 /* Takes all that the client has written, or is waiting to write. */
 static void collect(struct link *link)
 {
-    for (;;) {
+    while (link->client_has_spoken) {
         char *room = buffer_reserve(&link->outgoing, CHUNK);
         if (!room) {
             fail_with_errno(link, ENOMEM);
             return;
         }
         ssize_t size = recv(link->pair, room, CHUNK, 0);
+        link->client_has_spoken = size > 0;
         if (size <= 0)
             return;
         buffer_commit(&link->outgoing, (size_t)size);
@@ -108,6 +104,7 @@ void link_expect(struct link *link, struct expectation *expectation)
 {
     if (!client_is_well(link, ZOK))
         return;
+    link->client_has_spoken |= !expectation->answer;
     DL_APPEND(link->screen.expected, expectation);
     loop_defer(control_loop(), &link->flush, flush);
 }
@@ -148,22 +145,11 @@ static void skip(struct link *link)
     link->skipping -= size;
 }
 
-/* The client would drop the events of a tree watch, so all are taken from the wire. It gets those
- * that it may be waiting for, or its table of watches would only grow. */
-static void relay_event(struct link *link, size_t size)
-{
-    if (link->options.event(link->options.owner, link->screen.event_path, link->screen.event))
-        feed(link, size, 1);
-    else
-        link->skipping = size;
-}
-
 static void relay_own(struct link *link, size_t size)
 {
     struct expectation *answered = link->screen.answered;
     answered->answer(answered, link->screen.status,
                      buffer_data(&link->incoming) + FRAME_HEADER_SIZE, size - FRAME_HEADER_SIZE);
-    link->skipping = size;
 }
 
 /* Passes on a run of sound frames, and returns whether more may follow. */
@@ -176,18 +162,13 @@ static bool relay_run(struct link *link)
         run += size;
         frames++;
     }
-    if (verdict == FRAME_TOO_LARGE) {
-        run += FRAME_HEADER_SIZE;
-        frames++;
-        link->skipping = size - FRAME_HEADER_SIZE;
-    } else if (verdict == FRAME_NEEDLESS) {
-        link->skipping = size;
-    }
     feed(link, run, frames);
     if (link->failed)
         return false;
+    link->skipping = verdict == FRAME_INCOMPLETE ? 0 : size;
+    link->awaited = verdict == FRAME_INCOMPLETE && size <= ZK_REPLY_LIMIT ? size : 0;
     if (verdict == FRAME_EVENT)
-        relay_event(link, size);
+        link->options.event(link->options.owner, link->screen.event_path, link->screen.event);
     else if (verdict == FRAME_OWN)
         relay_own(link, size);
     else if (verdict == FRAME_NO_TREES)
@@ -211,7 +192,10 @@ static void note_greeting(struct link *link)
     link->session_timeout = (uint64_t)zoo_recv_timeout(link->client) * MILLISECOND;
     timer_start(control_loop(), &link->heartbeat, clock_after(link->session_timeout / 3),
                 on_heartbeat);
-    link->options.greeted(link->options.owner);
+    /* It has only queued the digest, which must go before any request of ours. */
+    link->client_has_spoken = true;
+    if (client_is_well(link, zookeeper_process(link->client, ZOOKEEPER_WRITE)))
+        link->options.greeted(link->options.owner);
 }
 
 static void on_hang_up(struct link *link)
@@ -226,8 +210,9 @@ static void on_hang_up(struct link *link)
 /* One read a turn, so that a flood of replies does not keep the lock from others. */
 static void receive(struct link *link)
 {
-    char *room = buffer_reserve(&link->incoming, CHUNK);
-    ssize_t size = room ? recv(link->socket, room, CHUNK, 0) : -1;
+    size_t most = MAX(CHUNK, link->awaited - MIN(link->awaited, buffer_size(&link->incoming)));
+    char *room = buffer_reserve(&link->incoming, most);
+    ssize_t size = room ? recv(link->socket, room, most, 0) : -1;
     if (size == 0)
         on_hang_up(link);
     else if (size < 0 && errno != EAGAIN)
@@ -275,6 +260,7 @@ static void on_heartbeat(struct timer *timer)
     struct timeval wait = {0};
     if (!client_is_well(link, zookeeper_interest(link->client, &fd, &interest, &wait)))
         return;
+    link->client_has_spoken = true;
     uint64_t delay = (uint64_t)wait.tv_sec * SECOND + (uint64_t)wait.tv_usec * 1000;
     timer_start(control_loop(), timer, clock_after(delay + MILLISECOND), on_heartbeat);
     loop_defer(control_loop(), &link->flush, flush);
@@ -291,8 +277,8 @@ static zhandle_t *make_client(struct link *link, const struct link_options *opti
     memcpy(id.passwd, options->credentials->password, ZK_PASSWORD_SIZE);
     zoo_set_debug_level((ZooLogLevel)0);
     zoo_deterministic_conn_order(1); /* or it would reseed the program's rand() */
-    return zookeeper_init(address, link_watcher, (int)(options->session_timeout / MILLISECOND), &id,
-                          link, ZOO_NO_LOG_CLIENTENV);
+    return zookeeper_init(address, NULL, (int)(options->session_timeout / MILLISECOND), &id, link,
+                          ZOO_NO_LOG_CLIENTENV);
 }
 
 /* Has the client start to connect, then takes its socket and puts the pair in its place. Both are
@@ -324,6 +310,7 @@ static void close_client(struct link *link)
     shutdown(link->pair, link->parting ? SHUT_WR : SHUT_RDWR);
     if (client)
         zookeeper_close(client);
+    link->client_has_spoken = true;
 }
 
 static void free_link(struct link *link)
@@ -342,7 +329,7 @@ struct link *link_open(const struct link_options *options)
     struct link *link = malloc(sizeof *link);
     if (!link)
         return NULL;
-    *link = (struct link){.options = *options, .socket = -1, .pair = -1};
+    *link = (struct link){.options = *options, .socket = -1, .pair = -1, .client_has_spoken = true};
     link->screen.resuming = options->credentials->id != 0;
     link->screen.last_zxid = options->last_zxid;
     link->client = make_client(link, options);

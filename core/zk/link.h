@@ -6,7 +6,8 @@
  *
  * The client does not get the socket either. It talks to one end of a socket pair, and the link
  * relays. So the descriptor that libuv polls cannot be closed and reused behind its back, closing
- * never blocks, many requests leave in one write, and each reply is screened first. */
+ * never blocks, many requests leave in one write, and each reply is screened first. Reads and
+ * watches bypass it altogether: see extra.c. */
 #pragma once
 
 #include "base/buffer.h"
@@ -31,8 +32,7 @@ struct link_options {
     void *owner;
     void (*greeted)(void *owner); /* the handshake succeeded */
     void (*ended)(void *owner);   /* `end` and `cause` say how; the owner must call link_close */
-    /* Returns whether a read may have left a watch on that very path. */
-    bool (*event)(void *owner, struct span path, enum zk_event event);
+    void (*event)(void *owner, struct span path, enum zk_event event);
 };
 
 /* Its session owns it. The fields above the gap are for reading. */
@@ -51,7 +51,8 @@ struct link {
     uv_poll_t poll;
     int polled;
     struct buffer incoming, outgoing;
-    size_t skipping;
+    size_t skipping, awaited; /* the bytes to drop; the size of the frame that has begun */
+    bool client_has_spoken;   /* since it was last collected from */
     bool connected, greeted, parting;
     struct job flush, report;
     struct timer heartbeat;
@@ -64,8 +65,8 @@ struct link *link_open(const struct link_options *options);
 /* Call after each request that the client accepted. */
 void link_expect(struct link *link, struct expectation *expectation);
 
-/* Sends a request that the client did not frame, behind those that it did. Not from inside one of
- * the client's callbacks. If the link fails, `answer` is not called. */
+/* Sends a request that the client did not frame, behind those that it did. If the link fails,
+ * `answer` is not called. */
 void link_send_own(struct link *link, struct span frame, struct expectation *expectation);
 
 /* Makes `ended` be called soon, with LINK_BROKEN. */
@@ -76,7 +77,3 @@ void link_part(struct link *link);
 
 /* Drops the connection, leaving the session to the server, and frees the link. */
 void link_close(struct link *link);
-
-/* The watcher to give the client, with the link as its context. It does nothing. One for all keeps
- * the client's cost of a session event from growing with the square of the number of watches. */
-void link_watcher(zhandle_t *client, int type, int state, const char *path, void *context);

@@ -32,6 +32,7 @@ struct extras {
     struct extra *pending;
     struct extra *batch; /* the reads being gathered, and their frame so far */
     struct buffer frame;
+    uint32_t sent;
 };
 
 struct zk_session {
@@ -78,8 +79,8 @@ enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
                             struct zk_call *call, zk_done done);
 
 /* request.c: for a request that the client does not carry. Returns NULL without memory. */
-struct zk_request *request_begin(struct zk_session *session, size_t size, struct zk_call *call,
-                                 zk_done done);
+struct zk_request *request_begin(struct zk_session *session, size_t size, const struct zk_op *op,
+                                 struct zk_call *call, zk_done done);
 void request_complete(struct zk_request *request, int status, struct zk_reply *reply);
 
 /* request.c: writes the path as the server sees it, or returns false if that is too long. */
@@ -88,6 +89,10 @@ bool request_full_path(const struct zk_session *session, const char *path,
 
 /* request.c: a path from the server, as users see it. */
 const char *request_strip_chroot(const struct zk_session *session, const char *path);
+
+/* extra.c: as request_send, for a read of a path that has its chroot. */
+enum zk_result extra_read(struct zk_session *session, const struct zk_op *op, const char *path,
+                          struct zk_call *call, zk_done done);
 
 /* extra.c: these send, and so are only for a turn's `ready`. */
 enum zk_result extra_watch_tree(struct zk_session *session, const char *path);
@@ -107,5 +112,5 @@ void watches_pin(struct watched_path *path);
 void watches_unpin(struct zk_session *session, struct watched_path *path, enum zk_op_type read,
                    enum zk_result result);
 bool watches_need_flag(const struct watched_path *path); /* for a read to arm the server */
-bool watches_fire(struct zk_session *session, const char *path, enum zk_event event);
+void watches_fire(struct zk_session *session, const char *path, enum zk_event event);
 void watches_reset(struct zk_session *session);

@@ -115,21 +115,6 @@ static void on_stat(int status, const struct Stat *stat, const void *context)
     complete(context, status, stat, &(struct zk_reply){0});
 }
 
-static void on_data(int status, const char *data, int size, const struct Stat *stat,
-                    const void *context)
-{
-    struct span bytes = size > 0 ? (struct span){data, (size_t)size} : span_of("");
-    complete(context, status, stat, &(struct zk_reply){.data = bytes});
-}
-
-static void on_children(int status, const struct String_vector *names, const struct Stat *stat,
-                        const void *context)
-{
-    complete(context, status, stat,
-             &(struct zk_reply){.children = names ? names->data : NULL,
-                                .child_count = names ? (size_t)names->count : 0});
-}
-
 static void on_created(int status, const char *path, const struct Stat *stat, const void *context)
 {
     const struct zk_request *request = context;
@@ -216,17 +201,20 @@ static void count_in(struct zk_request *request, struct zk_call *call, zk_done d
     if (call)
         *call = (struct zk_call){done, request};
     request->call = call;
-    if (request->watched)
-        watches_pin(request->watched);
     window_count_request(request->session, request->size);
 }
 
-struct zk_request *request_begin(struct zk_session *session, size_t size, struct zk_call *call,
-                                 zk_done done)
+struct zk_request *request_begin(struct zk_session *session, size_t size, const struct zk_op *op,
+                                 struct zk_call *call, zk_done done)
 {
     struct zk_request *request = new_request(session, size, 0);
-    if (request)
-        count_in(request, call, done);
+    if (!request)
+        return NULL;
+    request->expectation.type = op->type;
+    request->watched = op->watch ? op->watch->path : NULL;
+    if (request->watched)
+        watches_pin(request->watched);
+    count_in(request, call, done);
     return request;
 }
 
@@ -246,15 +234,8 @@ static enum zk_result launch(struct zk_request *request, int status, struct zk_c
 static int call_client(struct zk_request *request, const struct zk_op *op, const char *path)
 {
     struct link *link = request->session->link;
-    watcher_fn watcher = op->watch && watches_need_flag(op->watch->path) ? link_watcher : NULL;
     request->expectation.type = op->type;
     switch (op->type) {
-    case ZK_GET:
-        return zoo_awget(link->client, path, watcher, link, on_data, request);
-    case ZK_EXISTS:
-        return zoo_awexists(link->client, path, watcher, link, on_stat, request);
-    case ZK_CHILDREN:
-        return zoo_awget_children2(link->client, path, watcher, link, on_children, request);
     case ZK_SYNC:
         return zoo_async(link->client, path, on_synced, request);
     case ZK_CREATE:
@@ -295,13 +276,14 @@ enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
     if (size > ZK_REQUEST_LIMIT || path_size(session, op) > sizeof path)
         return ZK_REQUEST_TOO_LARGE;
     write_path(session, op, path);
+    if (op->type <= ZK_CHILDREN)
+        return extra_read(session, op, path, call, done);
     if (op->parents != ZK_PARENTS_NONE)
         send_ancestors(session, op, path);
     struct zk_request *request = new_request(session, size, 0);
     if (!request)
         return ZK_NO_MEMORY;
     request->had_ancestors = op->parents != ZK_PARENTS_NONE;
-    request->watched = op->watch ? op->watch->path : NULL;
     return launch(request, call_client(request, op, path), call, done);
 }
 

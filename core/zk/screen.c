@@ -110,12 +110,12 @@ static enum verdict judge_reply(struct screen *screen, struct cursor *cursor, bo
         return FRAME_NO_TREES;
     struct expectation *expected = screen->expected;
     if (!expected || (xid < 0 && xid >= XID_SET_WATCHES) ||
-        (expected->answer && xid != XID_TREE_WATCH && xid != XID_EXTRA))
+        (expected->answer && xid != expected->xid))
         return FRAME_MALFORMED;
     DL_DELETE(screen->expected, expected);
     screen->replies++;
     if (!whole)
-        require(cursor, expected->multi ? expected->answer != NULL : expected->type <= ZK_CHILDREN);
+        require(cursor, expected->answer && expected->type <= ZK_CHILDREN);
     else if (error == 0 && expected->multi)
         take_multi(cursor, expected);
     else if (error == 0)
@@ -126,10 +126,10 @@ static enum verdict judge_reply(struct screen *screen, struct cursor *cursor, bo
         screen->last_zxid = zxid;
     screen->answered = expected;
     screen->status = whole ? (int)error : FRAME_ERROR_TOO_LARGE;
-    return expected->answer ? FRAME_OWN : whole ? FRAME_SOUND : FRAME_TOO_LARGE;
+    return expected->answer ? FRAME_OWN : FRAME_SOUND;
 }
 
-enum verdict screen_frame(struct screen *screen, char *bytes, size_t available, size_t *size)
+enum verdict screen_frame(struct screen *screen, const char *bytes, size_t available, size_t *size)
 {
     struct cursor cursor = {bytes, bytes + available, true};
     int64_t length = take_number(&cursor, FRAME_PREFIX_SIZE);
@@ -148,12 +148,7 @@ enum verdict screen_frame(struct screen *screen, char *bytes, size_t available, 
     cursor.end = bytes + needed;
     if (!screen->greeted)
         return judge_handshake(screen, &cursor);
-    enum verdict verdict = judge_reply(screen, &cursor, whole);
-    if (verdict == FRAME_TOO_LARGE) {
-        put_int(bytes, FRAME_HEADER_SIZE - FRAME_PREFIX_SIZE);
-        put_int(bytes + FRAME_HEADER_SIZE - 4, FRAME_ERROR_TOO_LARGE);
-    }
-    return verdict;
+    return judge_reply(screen, &cursor, whole);
 }
 
 void screen_amend_handshake(char *bytes, size_t size, int64_t last_zxid)

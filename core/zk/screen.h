@@ -11,10 +11,10 @@ enum {
     FRAME_ERROR_TOO_LARGE = -9999 /* ours: no server sends it */
 };
 
-/* For the requests that we frame ourselves. The client counts from the time of day. */
+/* For the requests that we frame ourselves, the rest of which count from FIRST_OWN_XID. */
 enum {
     XID_TREE_WATCH = 1,
-    XID_EXTRA = 2
+    FIRST_OWN_XID = 2
 };
 
 /* The reply that one request should get. */
@@ -24,6 +24,7 @@ struct expectation {
     size_t count;
     /* Set if the client did not send the request, and so must not see the reply. */
     void (*answer)(struct expectation *expectation, int status, char *body, size_t size);
+    int32_t xid; /* likewise */
     struct expectation *prev, *next;
 };
 
@@ -46,16 +47,15 @@ enum verdict {
     FRAME_INCOMPLETE,
     FRAME_SOUND,
     FRAME_EVENT,
-    FRAME_OWN,       /* it needs its `answer`; if it is too large, only the header need be there */
-    FRAME_NO_TREES,  /* the server has no tree watches */
-    FRAME_NEEDLESS,  /* leave it out */
-    FRAME_TOO_LARGE, /* its header now stands alone as an error reply; leave the rest out */
+    FRAME_OWN,      /* it needs its `answer`; if it is too large, only the header need be there */
+    FRAME_NO_TREES, /* the server has no tree watches */
+    FRAME_NEEDLESS, /* leave it out */
     FRAME_AUTH_FAILED,
     FRAME_MALFORMED
 };
 
 /* Judges the frame at the start of `bytes`, and gives its whole size once that is known. */
-enum verdict screen_frame(struct screen *screen, char *bytes, size_t available, size_t *size);
+enum verdict screen_frame(struct screen *screen, const char *bytes, size_t available, size_t *size);
 
 /* Puts the last zxid that the session saw into the client's handshake, so that a server which is
  * behind it refuses the connection. A fresh client handle would send zero. */

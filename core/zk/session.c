@@ -119,13 +119,13 @@ static void on_greeted(void *owner)
         link_fail(session->link, "out of memory");
 }
 
-static bool on_event(void *owner, struct span path, enum zk_event event)
+static void on_event(void *owner, struct span path, enum zk_event event)
 {
     char text[SERVER_PATH_SIZE];
     if (path.size >= sizeof text)
-        return false; /* it cannot be a node that anyone here could read */
+        return; /* it cannot be a node that anyone here could read */
     *(char *)mempcpy(text, path.data, path.size) = '\0';
-    return watches_fire(owner, request_strip_chroot(owner, text), event);
+    watches_fire(owner, request_strip_chroot(owner, text), event);
 }
 
 static void start_attempt(struct timer *timer);

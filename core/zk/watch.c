@@ -188,26 +188,24 @@ static void fire_tree(struct zk_session *session, const char *path, size_t size,
     tell(session, root, path, event);
 }
 
-bool watches_fire(struct zk_session *session, const char *path, enum zk_event event)
+void watches_fire(struct zk_session *session, const char *path, enum zk_event event)
 {
     size_t size = strlen(path);
     struct watched_path *entry = find(session, path, size);
-    bool is_watched = entry != NULL;
     if (entry)
         fire_once(session, entry, event);
     size_t longest = event == ZK_EVENT_CHILDREN ? 0 : MIN(size, session->watches.longest_tree);
     for (size_t end = 1; end <= longest; end++)
         if (end == 1 || end == size || path[end] == '/')
             fire_tree(session, path, end, event);
-    return is_watched;
 }
 
 void watches_reset(struct zk_session *session)
 {
     session->watches.longest_tree = 0;
-    struct watched_path *path, *next;
-    HASH_ITER (hh, session->watches.paths, path, next) {
+    for (struct watched_path *path = session->watches.paths; path; path = path->hh.next)
         path->data_armed = path->children_armed = path->tree_armed = false;
-        review(session, path);
-    }
+    /* All others have a watch: no read is in flight. */
+    while (session->watches.unwanted)
+        forget(session, session->watches.unwanted);
 }
