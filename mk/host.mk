@@ -25,7 +25,7 @@ uninstall:
 	rm -rf "$(DESTDIR)$(LUADIR)/tenure"
 
 demo:
-	$(call need,$(SERVER_PACKAGES))
+	$(call need,$(SERVER_PACKAGES) luarocks)
 	+$(build)
 	@$(RUN) lua5.4 demo/story.lua $(sort $(wildcard demo/[0-9]*.lua))
 
