@@ -106,7 +106,7 @@ void redis_push_error(lua_State *L, struct span message, const char *code)
 }
 
 /* Returns where the reply ends. The reader has limited how deep this goes. */
-static const char *push_value(lua_State *L, struct reply reply) /* NOLINT(misc-no-recursion) */
+static const char *push_value(lua_State *L, struct reply reply)
 {
     const char *end = reply.body + reply_text(reply).size;
     switch (reply.type) {

@@ -132,6 +132,12 @@ static bool is_turned_away(struct batch *batch, struct command *command, struct 
         words_skip(&text, "EXECABORT Transaction discarded because of: ");
     struct refusal refusal;
     refusal_parse(text, command->traits & COMMAND_SCRIPTED, &lane->connection->address, &refusal);
+    /* Part of a script may have run, but the next one should not come here. */
+    if (refusal.kind == REFUSAL_NONE && command->traits & COMMAND_SCRIPTED &&
+        words_contain(text, "read only replica")) {
+        lane_retire(lane);
+        client_suspect(batch->client);
+    }
     if (!heed(batch, command, lane, &refusal))
         return false;
     char address[ADDRESS_TEXT_SIZE];

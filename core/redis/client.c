@@ -146,6 +146,7 @@ static void forget(struct node *node, const struct error *cause)
         other->reader = other->reader == node ? NULL : other->reader;
     }
     free(node);
+    client_wake(client);
 }
 
 void client_sweep(struct client *client)
@@ -273,6 +274,10 @@ bool client_open(struct client *client, struct loop *loop, struct note *changed,
 bool client_drain(struct client *client)
 {
     client->closing = true;
+    struct lane *lane, *next;
+    DL_FOREACH_SAFE (client->lanes, lane, next)
+        if (!lane->connection->ready)
+            lane_close(lane, NULL);
     bool drained = true;
     struct batch *batch;
     DL_FOREACH (client->batches, batch)

@@ -297,6 +297,26 @@ static void send_some(struct lane *lane)
         send_output(lane, true);
 }
 
+static void send_unblocks(struct lane *shared)
+{
+    struct buffer *out = connection_output(shared->connection);
+    const struct lane *lane;
+    shared->unblocking = false;
+    DL_FOREACH (shared->client->lanes, lane) {
+        if (lane->node != shared->node || !lane->connection->server_id ||
+            (awaited_traits(lane) & (COMMAND_BLOCKS | COMMAND_READS)) != COMMAND_BLOCKS)
+            continue;
+        char room[DECIMAL_SIZE];
+        struct span words[] = {span_of("CLIENT"), span_of("UNBLOCK"),
+                               encode_decimal((int64_t)lane->connection->server_id, room),
+                               span_of("ERROR")};
+        struct ticket *ticket = add_ticket(&shared->sent);
+        if (ticket)
+            *ticket = (struct ticket){0};
+        send_output(shared, ticket && encode_command(out, words, COUNT_OF(words)));
+    }
+}
+
 void lane_flush(struct lane *lane, uint64_t now)
 {
     struct connection *connection = lane->connection;
@@ -312,29 +332,19 @@ void lane_flush(struct lane *lane, uint64_t now)
         !connection_poll(connection))
         return;
     lane->used_at = now;
+    if (lane->unblocking)
+        send_unblocks(lane);
     while (ticket_count(&lane->waiting) > 0 && stream_is_drained(&connection->stream))
         send_some(lane);
 }
 
 void lane_unblock_all(struct node *node)
 {
-    struct lane *shared = node->shared, *lane;
-    if (!shared || !shared->connection->ready)
+    struct lane *shared = node->pooled > 0 ? lane_shared(node) : NULL;
+    if (!shared)
         return;
-    struct buffer *out = connection_output(shared->connection);
-    DL_FOREACH (node->client->lanes, lane) {
-        if (lane->node != node || !lane->connection->server_id ||
-            (awaited_traits(lane) & (COMMAND_BLOCKS | COMMAND_WAITS)) != COMMAND_BLOCKS)
-            continue;
-        char room[DECIMAL_SIZE];
-        struct span words[] = {span_of("CLIENT"), span_of("UNBLOCK"),
-                               encode_decimal((int64_t)lane->connection->server_id, room),
-                               span_of("ERROR")};
-        struct ticket *ticket = add_ticket(&shared->sent);
-        if (ticket)
-            *ticket = (struct ticket){0};
-        send_output(shared, ticket && encode_command(out, words, COUNT_OF(words)));
-    }
+    shared->unblocking = true;
+    client_mark_dirty(node->client, shared);
 }
 
 void lane_retire(struct lane *lane)

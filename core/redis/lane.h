@@ -18,6 +18,7 @@ struct lane {
     struct timer watchdog;
     uint64_t progress, quiet;
 
+    bool unblocking; /* lane_unblock_all is to be done through it */
     bool pooled;
     bool watching; /* a WATCH is in force */
     bool spoiled;  /* its borrower left it blocked or watching */
@@ -39,12 +40,12 @@ bool lane_enqueue(struct lane *lane, struct batch *batch, size_t index);
 /* May close the lane. */
 void lane_flush(struct lane *lane, uint64_t now);
 
-/* Has the server end the blocking commands that the node's lanes wait on, so that they can be sent
+/* Has the server end the blocking writes that the node's lanes wait on, so that they can be sent
  * to its successor. Closing the lanes instead would leave their outcome unknown. */
 void lane_unblock_all(struct node *node);
 
 /* Sends nothing more, and closes once it has its answers or they stop coming. */
 void lane_retire(struct lane *lane);
 
-/* `cause` may be NULL if no command is left that anybody waits for. */
+/* `cause` may be NULL if nothing that anybody waits for has been sent. */
 void lane_close(struct lane *lane, const struct error *cause);
