@@ -56,11 +56,10 @@ local function await_all(servers, what, check)
 end
 
 --- Returns the thing once `set_up` has worked, and closes it otherwise.
----@generic T
----@param thing T
----@param set_up fun(thing: T, settings: table)
+---@param thing table
+---@param set_up function
 ---@param settings table?
----@return T
+---@return any
 local function built(thing, set_up, settings)
   local done, message = pcall(set_up, thing, settings)
   if not done then
@@ -76,18 +75,6 @@ local function is_in_step(server)
   return info.role == "master" or info.master_link_status == "up"
 end
 
----@param servers tenure.testing.RedisServer[]
----@param port string|integer
----@return tenure.testing.RedisServer
-local function server_at(servers, port)
-  for _, server in ipairs(servers) do
-    if server.port == tonumber(port) then
-      return server
-    end
-  end
-  error("no server of ours has port " .. port)
-end
-
 --- A master and its replicas, watched by sentinels.
 ---@class tenure.testing.Sentinel
 ---@field url string
@@ -96,21 +83,36 @@ end
 ---@field sentinels tenure.testing.RedisServer[]
 ---@field tls table?
 ---@field sentinel_password string?
+---@field master_proxy tenure.testing.Proxy? how sentinels and replicas reach the first master
 local Group = { connect = Redis.connect }
 Group.__index = Group
 
 function Group:close()
   each(self.sentinels, "close")
   each(self.servers, "close")
+  local _ <close> = self.master_proxy
 end
 Group.__close = Group.close
+
+---@param group tenure.testing.Sentinel
+---@param sentinel tenure.testing.RedisServer
+---@return tenure.testing.RedisServer
+local function master_named_by(group, sentinel)
+  local port = tonumber(sentinel:call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", group.name)[2])
+  for index, server in ipairs(group.servers) do
+    if port == server.port or (index == 1 and group.master_proxy and port == group.master_proxy.port) then
+      return server
+    end
+  end
+  error("the sentinels name a master that is not of this group", 3)
+end
 
 --- The master, according to the first sentinel that runs.
 ---@return tenure.testing.RedisServer
 function Group:master()
   for _, sentinel in ipairs(self.sentinels) do
     if sentinel:is_running() then
-      return server_at(self.servers, sentinel:call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.name)[2])
+      return master_named_by(self, sentinel)
     end
   end
   error("no sentinel is running", 2)
@@ -125,9 +127,7 @@ end
 ---@param old tenure.testing.RedisServer
 ---@return tenure.testing.RedisServer
 function Group:await_failover(old)
-  await_all(self.sentinels, "a new master", function(sentinel)
-    return tonumber(sentinel:call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.name)[2]) ~= old.port
-  end)
+  await_all(self.sentinels, "a new master", function(sentinel) return master_named_by(self, sentinel) ~= old end)
   return self:master()
 end
 
@@ -144,7 +144,7 @@ end
 ---@param sentinel tenure.testing.RedisServer
 ---@param settings table
 local function configure_sentinel(group, sentinel, settings)
-  local name, master, lines = Redis.quote(group.name), group.servers[1], {}
+  local name, master, lines = Redis.quote(group.name), group.master_proxy or group.servers[1], {}
   local function add(directive, ...)
     lines[#lines + 1] = table.concat({ "sentinel", directive, name, ... }, " ")
   end
@@ -172,8 +172,10 @@ end
 ---@param settings table
 local function set_up_group(group, settings)
   local master = group.servers[1]
+  group.master_proxy = settings.master_proxy and master:proxy() or nil
+  local source = group.master_proxy or master
   for _, server in ipairs(group.servers) do
-    server:configure(settings.config, server == master and "" or ("replicaof %s %d"):format(master.host, master.port))
+    server:configure(settings.config, server == master and "" or ("replicaof %s %d"):format(source.host, source.port))
   end
   master:start()
   start_all(group.servers)
@@ -344,6 +346,7 @@ end
 ---@field name string? "mymaster" by default
 ---@field down_after number? seconds; 1 by default
 ---@field sentinel_password string?
+---@field master_proxy boolean? have sentinels and replicas reach the first master through a proxy
 
 --- Starts a master, replicas and sentinels, and returns once they are able to fail over.
 ---@param settings tenure.testing.SentinelOptions?
@@ -355,6 +358,7 @@ function redis.sentinel(settings)
     name = "string",
     down_after = "number",
     sentinel_password = "string",
+    master_proxy = "boolean",
   })
   local replicas, sentinels = count_option(settings, "replicas", 0, 2), count_option(settings, "sentinels", 1, 3)
   local tls = settings.tls and Redis.certificate() or nil

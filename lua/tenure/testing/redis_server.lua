@@ -67,7 +67,10 @@ function Redis:call(...)
   local login = self.password and encode { "AUTH", self.password } or ""
   -- Redis answers all that came before a protocol error, and hangs up. A sentinel may lack QUIT.
   local text, message = internal.ask(self.host, self.plain_port, login .. encode { ... } .. "*x\r\n", 10)
-  local reply, after = decode(text or error(message, 2), 1)
+  if not text then
+    error(message, 2)
+  end
+  local reply, after = decode(text, 1)
   if self.password then
     reply = decode(text, after)
   end
@@ -95,7 +98,7 @@ end
 --- A connected handle, with the options of tenure.redis. Groups and clusters have it too.
 ---@param target { url: string, tls: table?, sentinel_password: string? }
 ---@param settings table?
----@return tenure.Redis
+---@return tenure.redis
 function Redis.connect(target, settings)
   local merged = { tls = target.tls, sentinel_password = target.sentinel_password }
   for name, value in pairs(settings or {}) do
