@@ -1,0 +1,173 @@
+-- Redis commands beside ioredis, redis-py and redis-benchmark: redis.lua [WORK...]
+--
+-- Each contestant is a process that answers `run WORK SIZE TASKS SECONDS`: so many tasks repeat the
+-- work, and check every reply, for so long. The answer is the items a second, and the 99th
+-- percentile of the time for one repetition. A key's value is its own name, four times: 64 bytes.
+local peers = require "spec.support.redis_peers"
+local report = require "spec.support.report"
+local tenure = require "tenure"
+local testing = require "tenure.testing"
+
+local ROUNDS, SECONDS = tonumber(os.getenv "ROUNDS" or 5), 0.4
+local KEYS = 1000
+
+-- Each is: the servers, what it shows, the work, its size, the tasks, and the target.
+local WORKS = {
+  { name = "single",
+    { "sentinel", "GET, one at a time", "get", 1, 1, { peer = 1.5 } },
+    { "cluster", "GET, one at a time", "get", 1, 1, { peer = 1.5 } } },
+  { name = "pipeline",
+    { "single", "GET in pipelines of 100", "pipeline", 100, 1, { peer = 4, floor = 1 / 0.9 } },
+    { "sentinel", "GET in pipelines of 100", "pipeline", 100, 1, { peer = 4 } },
+    { "cluster", "GET in pipelines of 100", "pipeline", 100, 1, { peer = 4 } } },
+  { name = "tasks",
+    { "sentinel", "GET from 100 tasks", "get", 1, 100, { peer = 4 } },
+    { "cluster", "GET from 100 tasks", "get", 1, 100, { peer = 4 } },
+    { "sentinel", "GET from 1,000 tasks", "get", 1, 1000 } },
+  { name = "long",
+    { "single", "GET in pipelines of 10,000", "pipeline", 10000, 1 },
+    { "single", "GET in pipelines of 100,000", "pipeline", 100000, 1 } },
+  { name = "large",
+    { "single", "SET and GET of 1 MB", "large", 1000000, 1 },
+    { "single", "SET and GET of 10 MB", "large", 10000000, 1 } },
+  { name = "transactions",
+    { "single", "transactions of 10 GETs", "transaction", 10, 1 },
+    { "single", "transactions of 100 GETs", "transaction", 100, 1 } },
+  { name = "scripts", { "single", "a script, one at a time", "script", 1, 1 } },
+  { name = "mget",
+    { "cluster", "keys in MGETs of 100 across slots", "mget", 100, 1 },
+    { "cluster", "keys in MGETs of 1,000 across slots", "mget", 1000, 1 } },
+  { name = "pubsub",
+    { "single", "messages published and heard, one at a time", "pubsub", 1, 1 },
+    { "single", "messages published and heard, 1,000 at a time", "pubsub", 1000, 1 } },
+  { name = "tls",
+    { "tls", "GET, one at a time", "get", 1, 1 },
+    { "tls", "GET in pipelines of 100", "pipeline", 100, 1 } },
+  { name = "idle" },
+}
+
+local STARTERS = {
+  single = testing.redis,
+  tls = function() return testing.redis { tls = true } end,
+  sentinel = function() return testing.sentinel { replicas = 1, down_after = 60 } end,
+  cluster = function() return testing.cluster { node_timeout = 60 } end,
+}
+local NAMES = { "tenure", "ioredis", "ioredis enableAutoPipelining", "redis-py", "redis-benchmark" }
+local targets, running, rows, details = {}, {}, {}, {}
+
+local function target_of(kind)
+  if not targets[kind] then
+    targets[kind] = STARTERS[kind]()
+    local db <close> = targets[kind]:connect()
+    for number = 0, KEYS - 1 do
+      local key = ("key:%012d"):format(number)
+      assert(db:set(key, key:rep(4)))
+    end
+  end
+  return targets[kind]
+end
+
+local function contestant(name, kind)
+  local id = name .. " " .. kind
+  running[id] = running[id] or peers.start(name, "spec/bench/redis", target_of(kind))
+  return running[id]
+end
+
+-- redis-benchmark times itself in milliseconds, so it gets about as long as the others.
+local function run_floor(kind, size)
+  local target = target_of(kind)
+  local server = target.servers and target.servers[1] or target
+  local output = assert(tenure.exec {
+    capture = true,
+    "redis-benchmark", "-p", server.port, "-c", 1, "-P", size, "-r", KEYS, "-n", math.min(size * 12000, 400000),
+    "--csv", "GET", "key:__rand_int__",
+  })
+  return { rate = tonumber(output:match '\n"[^"]*","([%d.]+)"') }
+end
+
+local function takes_part(name, kind, work, size, tasks)
+  if name == "redis-benchmark" then
+    return (kind == "single" or kind == "sentinel") and (work == "get" or work == "pipeline") and size <= 100
+      and tasks == 1
+  end
+  return (name ~= "redis-py" or tasks <= 100) and (name ~= "ioredis enableAutoPipelining" or tasks > 1)
+end
+
+local function measure(kind, title, work, size, tasks, target)
+  local names, tails = {}, {}
+  local function run(name)
+    return name == "redis-benchmark" and run_floor(kind, size)
+      or tenure.json.decode(contestant(name, kind):ask("run", work, size, tasks, SECONDS)[1])
+  end
+  for _, name in ipairs(NAMES) do
+    if takes_part(name, kind, work, size, tasks) then
+      names[#names + 1], tails[name] = name, {}
+      run(name) -- to warm up
+    end
+  end
+  local rates = report.interleave(names, ROUNDS, function(name)
+    local result = run(name)
+    table.insert(tails[name], result.p99)
+    return result.rate
+  end)
+  local function rate(name)
+    return rates[name] and report.median(rates[name])
+  end
+  title = ("%s (%s)"):format(title, kind)
+  rows[#rows + 1] = { work = title, unit = "rate", target = target, tenure = rate "tenure", peer = rate "ioredis",
+    floor = rate "redis-benchmark" }
+  local line = { title }
+  for index = 1, 4 do
+    local name = NAMES[index]
+    line[index + 1] = rates[name] and report.rate(rate(name)) .. ", " .. report.seconds(report.median(tails[name]))
+  end
+  details[#details + 1] = line
+end
+
+-- The time on a processor and the number of turns there, of all of a process's threads.
+local function usage(pid)
+  local seconds, turns = 0, 0
+  local text = assert(tenure.exec { "sh", "-c", 'cat /proc/"$0"/task/*/schedstat', pid, capture = true })
+  for nanoseconds, count in text:gmatch "(%d+) %d+ (%d+)" do
+    seconds, turns = seconds + nanoseconds / 1e9, turns + count
+  end
+  return seconds, turns
+end
+
+-- The peer is ioredis with failoverDetector, since without it nothing watches the sentinels.
+local function measure_idle(kind)
+  local PERIOD, cpu, turns = 10, {}, {}
+  local ours <close> = peers.start("tenure", "spec/bench/redis", target_of(kind))
+  local theirs <close> = peers.start("ioredis failoverDetector", "spec/bench/redis", target_of(kind))
+  ours:ask("run", "get", 1, 1, 0)
+  theirs:ask("run", "get", 1, 1, 0)
+  ours:send("idle", PERIOD + 10)
+  for _, sign in ipairs { -1, 1 } do
+    tenure.sleep(sign < 0 and 2 or PERIOD)
+    for index, peer in ipairs { ours, theirs } do
+      local seconds, count = usage(peer:pid())
+      cpu[index], turns[index] = (cpu[index] or 0) + sign * seconds, (turns[index] or 0) + sign * count
+    end
+  end
+  rows[#rows + 1] = { work = ("idle: CPU a second (%s)"):format(kind), unit = "seconds",
+    tenure = cpu[1] / PERIOD, peer = cpu[2] / PERIOD }
+  rows[#rows + 1] = { work = ("idle: wake-ups a second (%s)"):format(kind), unit = "number",
+    tenure = turns[1] / PERIOD, peer = turns[2] / PERIOD }
+end
+
+for _, entry in ipairs(report.select(WORKS, arg)) do
+  for _, row in ipairs(entry) do
+    measure(table.unpack(row))
+  end
+  if entry.name == "idle" then
+    measure_idle "sentinel"
+    measure_idle "cluster"
+  end
+end
+
+local version = target_of("single"):info().redis_version
+print(("Redis %s on %s."):format(version, report.machine()))
+print(("Medians of %d rounds. The floor is redis-benchmark.\n"):format(ROUNDS))
+report.compare("ioredis", rows)
+print "The rate, and the 99th percentile of the time for one call or batch:\n"
+report.table({ "Work", table.unpack(NAMES, 1, 4) }, details)
