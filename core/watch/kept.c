@@ -109,12 +109,19 @@ static void back_off(struct kept *kept, enum zk_result result)
     set_state(kept, KEPT_REFUSED);
 }
 
+static bool is_behind(const struct kept *kept)
+{
+    return kept->is_altered || kept->status.written != kept->status.wanted;
+}
+
 static void found(struct kept *kept, const struct Stat *stat)
 {
     kept->version = stat->version;
     kept->is_altered = stat->mzxid != kept->written_zxid;
     if (stat->ephemeralOwner == zk_session_credentials(kept->session)->id) {
         kept->knowledge = OURS;
+        if (kept->status.state != KEPT_PRESENT && !is_behind(kept))
+            set_state(kept, KEPT_PRESENT);
         return;
     }
     kept->knowledge = THEIRS;
@@ -216,8 +223,7 @@ static zk_done plan(const struct kept *kept, struct zk_op *op, uint64_t *due)
     op->type = ZK_SET;
     if (*due < kept->next_set)
         *due = kept->next_set;
-    bool is_behind = kept->is_altered || kept->status.written != kept->status.wanted;
-    return kept->knowledge == OURS && is_behind ? on_written : NULL;
+    return kept->knowledge == OURS && is_behind(kept) ? on_written : NULL;
 }
 
 static bool has_nothing_to_remove(const struct kept *kept)

@@ -34,9 +34,7 @@ function commands.latency(path, count, data)
     local before, start = heard, tenure.now()
     assert(write(writer, path .. "/extra", ...))
     while heard == before do
-      if not group:changed(0.001) then
-        assert(tenure.now() < start + 60, "no event came")
-      end
+      assert(group:changed())
     end
     return heard_at - start
   end
