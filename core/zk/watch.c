@@ -4,6 +4,7 @@
  * Before 3.9 a server keeps one kind of watch for a connection and a path, so a one-shot watch
  * would replace a tree watch. Where a tree is armed, reads therefore leave none, and their events
  * are derived from the tree's; and the tree stays until nobody watches that path in any way. */
+#include <assert.h>
 #include <sys/param.h>
 
 #include "base/containers.h"
@@ -35,6 +36,7 @@ static void withdraw(struct zk_session *session, struct watched_path *path)
 
 static void forget(struct zk_session *session, struct watched_path *path)
 {
+    assert(session->watches.paths);
     withdraw(session, path);
     HASH_DELETE(hh, session->watches.paths, path);
     free(path);
@@ -203,9 +205,10 @@ void watches_fire(struct zk_session *session, const char *path, enum zk_event ev
 void watches_reset(struct zk_session *session)
 {
     session->watches.longest_tree = 0;
-    for (struct watched_path *path = session->watches.paths; path; path = path->hh.next)
+    struct watched_path *path, *next;
+    for (path = session->watches.paths; path; path = path->hh.next)
         path->data_armed = path->children_armed = path->tree_armed = false;
     /* All others have a watch: no read is in flight. */
-    while (session->watches.unwanted)
-        forget(session, session->watches.unwanted);
+    DL_FOREACH_SAFE (session->watches.unwanted, path, next)
+        forget(session, path);
 }
