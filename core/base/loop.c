@@ -1,6 +1,7 @@
 #include "base/loop.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -157,13 +158,27 @@ static bool cannot_open(struct error *error, int status)
     return error_set(error, "system", "cannot make an event loop: %s", uv_strerror(status));
 }
 
+/* libuv aborts if its first loop cannot make the process's signal pipe, which follows its own first
+ * descriptor. */
+static int init_uv(struct loop *loop)
+{
+    int spare[3], status = 0;
+    for (size_t i = 0; i < COUNT_OF(spare); i++)
+        if ((spare[i] = fcntl(loop->alarm_fd, F_DUPFD_CLOEXEC, 0)) < 0)
+            status = -errno;
+    for (size_t i = 0; i < COUNT_OF(spare); i++)
+        if (spare[i] >= 0)
+            close(spare[i]);
+    return status < 0 ? status : uv_loop_init(&loop->uv);
+}
+
 bool loop_open(struct loop *loop, struct error *error)
 {
     *loop = (struct loop){.alarm_due = NEVER};
     loop->alarm_fd = timerfd_create(CLOCK_BOOTTIME, TFD_NONBLOCK | TFD_CLOEXEC);
     if (loop->alarm_fd < 0)
         return cannot_open(error, -errno);
-    int status = uv_loop_init(&loop->uv);
+    int status = init_uv(loop);
     if (status < 0) {
         close(loop->alarm_fd);
         return cannot_open(error, status);

@@ -25,8 +25,16 @@ void mailbox_deliver(struct mailbox *mailbox, void *context)
         pthread_mutex_unlock(&mailbox->lock);
         if (!note)
             return;
+        mailbox->delivering = note;
         note->deliver(note, context);
+        mailbox->delivering = NULL;
     }
+}
+
+void mailbox_recover(struct mailbox *mailbox)
+{
+    note_post(mailbox->delivering);
+    mailbox->delivering = NULL;
 }
 
 void note_post(struct note *note)
@@ -47,6 +55,8 @@ void note_post(struct note *note)
 
 void note_cancel(struct note *note)
 {
+    if (note->mailbox->delivering == note)
+        note->mailbox->delivering = NULL;
     pthread_mutex_lock(&note->mailbox->lock);
     unlink_note(note);
     pthread_mutex_unlock(&note->mailbox->lock);

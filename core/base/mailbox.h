@@ -14,6 +14,7 @@ struct mailbox {
     pthread_mutex_t lock;
     struct note *notes;
     atomic_size_t count;
+    struct note *delivering; /* the reader's; still set if the delivery raised an error */
 };
 
 struct note {
@@ -26,6 +27,9 @@ void mailbox_init(struct mailbox *mailbox, struct loop *reader);
 
 /* Delivers the notes that are queued now, passing each `context`. */
 void mailbox_deliver(struct mailbox *mailbox, void *context);
+
+/* Queues a note again if its delivery was cut short, as by Lua running out of memory. */
+void mailbox_recover(struct mailbox *mailbox);
 
 /* Queues the note and wakes the reader. A NULL note is ignored. */
 void note_post(struct note *note);

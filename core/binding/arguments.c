@@ -185,10 +185,13 @@ void set_boolean(lua_State *L, const char *name, bool value)
 void define_type(lua_State *L, const char *name, const luaL_Reg *methods,
                  const luaL_Reg *metamethods)
 {
-    if (!luaL_newmetatable(L, name)) {
-        lua_pop(L, 1);
+    bool exists = luaL_getmetatable(L, name) != LUA_TNIL;
+    lua_pop(L, 1);
+    if (exists)
         return;
-    }
+    /* Registered last, so that running out of memory leaves no half-made type. */
+    lua_newtable(L);
+    set_string(L, "__name", name);
     set_string(L, "__metatable", name);
     lua_newtable(L);
     if (methods)
@@ -196,5 +199,5 @@ void define_type(lua_State *L, const char *name, const luaL_Reg *methods,
     lua_setfield(L, -2, "__index");
     if (metamethods)
         luaL_setfuncs(L, metamethods, 0);
-    lua_pop(L, 1);
+    lua_setfield(L, LUA_REGISTRYINDEX, name);
 }

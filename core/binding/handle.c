@@ -100,6 +100,7 @@ void handle_dispatch(lua_State *L, struct handle *handle)
 {
     if (handle->dispatcher || handle->anchor == LUA_NOREF)
         return;
+    handle->unfinished = true; /* in case there is no memory for the task */
     lua_pushcfunction(L, run_callbacks);
     handle_push(L, handle);
     handle->dispatcher = task_spawn(L, handle->runtime, NULL, 1);

@@ -120,7 +120,9 @@ struct term *term_push_current(lua_State *L, struct candidate *candidate)
         lua_pop(L, 1);
         return NULL;
     }
+    term->scope.failed = true; /* if Lua has no memory to begin its work, the term ends */
     begin(L, term);
+    term->scope.failed = false;
     return term;
 }
 

@@ -48,6 +48,7 @@ static void enlist(struct waiter *waiter)
 void wait_turn(lua_State *L, struct runtime *runtime, const bool *done)
 {
     bool runs_tasks = !runtime->current;
+    mailbox_recover(&runtime->mailbox);
     loop_flush(&runtime->loop);
     bool busy = !done || *done || runtime->mailbox.count > 0 || (runs_tasks && runtime->ready);
     loop_poll(&runtime->loop, !busy);
