@@ -25,8 +25,11 @@ static const struct handle_class group_class;
 static void catch_up(lua_State *L, struct group_handle *self)
 {
     if (self->handle.state == HANDLE_OPEN && cache_backlog(self->group.cache) > 0 &&
-        !runtime_in_finalizer(L))
+        !runtime_in_finalizer(L)) {
         group_catch_up(&self->group);
+        if (self->group.is_behind) /* nothing else would make it try again */
+            note_post(&self->handle.note);
+    }
 }
 
 static struct group_handle *check_group(lua_State *L)
@@ -195,7 +198,7 @@ static enum cache_state get_state(lua_State *L, struct group_handle *self, struc
     }
     enum cache_state state = group_get_state(&self->group, why);
     catch_up(L, self);
-    return state;
+    return self->group.is_behind ? group_get_state(&self->group, why) : state;
 }
 
 static int is_stale(lua_State *L)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/buffer.h"
+
 bool json_nests_within(json_t *value, int depth)
 {
     if (depth == 0)
@@ -63,11 +65,29 @@ static bool all_survive(json_t *value, int digits)
     return !json_is_real(value) || survives(json_real_value(value), digits);
 }
 
+struct output {
+    struct buffer text;
+    bool failed;
+};
+
+/* A failure must last: jansson ignores one within a key, and would write the rest without it. */
+static int put(const char *bytes, size_t size, void *context)
+{
+    struct output *output = context;
+    output->failed = output->failed || !buffer_append(&output->text, bytes, size);
+    return output->failed ? -1 : 0;
+}
+
 char *json_text_write(json_t *value, bool pretty)
 {
     int digits = DBL_DIG;
     while (digits < DBL_DECIMAL_DIG && !all_survive(value, digits))
         digits++;
-    return json_dumps(value, JSON_ENCODE_ANY | JSON_SORT_KEYS | JSON_REAL_PRECISION(digits) |
-                                 (pretty ? JSON_INDENT(2) : JSON_COMPACT));
+    size_t flags = JSON_ENCODE_ANY | JSON_SORT_KEYS | JSON_REAL_PRECISION(digits) |
+                   (pretty ? JSON_INDENT(2) : JSON_COMPACT);
+    struct output output = {0};
+    if (json_dump_callback(value, put, &output, flags) == 0 && put("", 1, &output) == 0)
+        return output.text.memory;
+    buffer_free(&output.text);
+    return NULL;
 }

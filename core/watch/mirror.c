@@ -89,7 +89,8 @@ static void set_owed(struct node *node, unsigned owed)
 
 static bool counts_as_failing(const struct node *node)
 {
-    return node->failure != ZK_OK && !(node->parent && node->mirror->options.skips_unreadable);
+    return node->failure == ZK_NO_MEMORY ||
+           (node->failure != ZK_OK && !(node->parent && node->mirror->options.skips_unreadable));
 }
 
 static void set_failure(struct node *node, enum zk_result failure)
@@ -478,8 +479,11 @@ bool mirror_open(struct mirror *mirror, struct zk_session *session, const char *
     if (!mirror->root)
         return false;
     want(mirror->root, LIST);
-    return has_tree_watch(mirror) ? zk_watch_add_tree(session, &mirror->watch, root, on_event)
-                                  : zk_watch_add(session, &mirror->watch, root, on_fired);
+    if (has_tree_watch(mirror) ? zk_watch_add_tree(session, &mirror->watch, root, on_event)
+                               : zk_watch_add(session, &mirror->watch, root, on_fired))
+        return true;
+    zk_turn_cancel(session, &mirror->turn);
+    return false;
 }
 
 bool mirror_close_some(struct mirror *mirror)

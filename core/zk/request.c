@@ -252,7 +252,7 @@ static int call_client(struct zk_request *request, const struct zk_op *op, const
 }
 
 /* The chroot is always made persistent: other clients may count on it. */
-static void send_ancestors(struct zk_session *session, const struct zk_op *op, char *path)
+static bool send_ancestors(struct zk_session *session, const struct zk_op *op, char *path)
 {
     const char *chroot_end = path + strlen(session->servers.chroot);
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
@@ -260,12 +260,13 @@ static void send_ancestors(struct zk_session *session, const struct zk_op *op, c
         create.container = op->parents == ZK_PARENTS_CONTAINERS && slash > chroot_end;
         struct zk_request *request = new_request(session, OP_OVERHEAD + (size_t)(slash - path), 0);
         if (!request)
-            return;
+            return false;
         request->is_ancestor = true;
         *slash = '\0';
         launch(request, call_client(request, &create, path), NULL, NULL);
         *slash = '/';
     }
+    return true;
 }
 
 enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
@@ -278,8 +279,8 @@ enum zk_result request_send(struct zk_session *session, const struct zk_op *op,
     write_path(session, op, path);
     if (op->type <= ZK_CHILDREN)
         return extra_read(session, op, path, call, done);
-    if (op->parents != ZK_PARENTS_NONE)
-        send_ancestors(session, op, path);
+    if (op->parents != ZK_PARENTS_NONE && !send_ancestors(session, op, path))
+        return ZK_NO_MEMORY;
     struct zk_request *request = new_request(session, size, 0);
     if (!request)
         return ZK_NO_MEMORY;

@@ -31,10 +31,12 @@ function commands.latency(path, count, data)
     tenure.sleep(0.001)
   end
   local function time_event(write, ...)
+    group:changed(0)
     local before, start = heard, tenure.now()
     assert(write(writer, path .. "/extra", ...))
-    while heard == before do
-      assert(group:changed())
+    assert(group:changed(60))
+    while heard == before do -- the group may know of it a turn before its callback
+      tenure.sleep(0)
     end
     return heard_at - start
   end
