@@ -4,6 +4,7 @@
  * first is not enough to lead, because a session says nothing about when its owner will notice that
  * it is gone. The leader also holds the record PATH.lease/<uuid>. Each step is one multi:
  *
+ *   Seize      create(node), create(PATH.lease), create(record)
  *   Claim      check(node), create(PATH.lease), create(record)
  *   Take over  check(node), delete(old record at the version seen 1.01 of its lease ago),
  *              create(record)
@@ -16,6 +17,9 @@
  * at joining. Every such step commits before the node is removed, and a take-over names the version
  * that it waited on, so it comes more than 1.01 L after s. A record that was handed over counts
  * from the last join or stand-by, which must have committed before the hand-over.
+ *
+ * Seize saves a commit where nobody else is expected. Its record counts only if the listing that
+ * follows shows the node first. Otherwise the contender leaves, and joins again under a new UUID.
  *
  * Its driver owns it, and performs the requests. */
 #pragma once
@@ -128,6 +132,7 @@ struct place {
     char uuid[UUID_SIZE];
     char name[NODE_NAME_SIZE]; /* without its sequence number until `named` */
     bool named;
+    bool seizes; /* its record was made with it */
     int32_t sequence;
     uint32_t lease_ms;
     char lease_text[LEASE_TEXT_SIZE];
@@ -138,9 +143,10 @@ struct place {
 struct position {
     bool known;
     bool stale;   /* the queue has changed since it was listed */
+    bool guessed; /* it is from the last term's listing, and names only one of the nodes ahead */
     size_t ahead; /* exact up to two */
     char ahead_names[2][NODE_NAME_SIZE];
-    char next[NODE_NAME_SIZE];
+    char next[NODE_NAME_SIZE], last[NODE_NAME_SIZE]; /* of the nodes behind */
     char orphan[NODE_NAME_SIZE]; /* an earlier node of this contender, whose create came late */
 };
 
@@ -156,6 +162,7 @@ struct rival {
 
 enum contender_write {
     WRITE_JOIN,
+    WRITE_SEIZE,
     WRITE_CLAIM,
     WRITE_TAKE_OVER,
     WRITE_RENEW,
@@ -169,6 +176,7 @@ enum contender_write {
 struct contender {
     enum contender_phase phase;
     bool standing;
+    bool expects_nobody; /* the driver may set this, for the next join */
     bool connected;
     struct place place;
     struct place upcoming; /* if `has_upcoming`, joined in the multi that hands over */

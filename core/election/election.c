@@ -33,6 +33,17 @@ struct election {
     char id[];
 };
 
+/* Hashes of the paths on which our last contender led without waiting. A guess that is wrong costs
+ * time, and nothing else. */
+static unsigned uncontended[256];
+
+static unsigned hash_of(const char *path)
+{
+    unsigned hash;
+    HASH_VALUE(path, strlen(path), hash);
+    return hash;
+}
+
 static struct contender *contender_of(struct election *election)
 {
     return &election->driver.contender;
@@ -174,8 +185,12 @@ static void on_step(struct driver *driver, const struct contender_actions *actio
     ledger_update_contender(election->entry, c, election->held);
     if (actions->trouble != TROUBLE_NONE)
         on_trouble(election, actions);
-    if (c->phase == PHASE_LEADING || (c->phase == PHASE_WAITING && c->position.ahead > 0))
+    bool waits = c->phase == PHASE_WAITING && c->position.ahead > 0;
+    if (!election->proven && (waits || c->phase == PHASE_LEADING)) {
         election->proven = true;
+        unsigned hash = hash_of(driver->path);
+        uncontended[hash % COUNT_OF(uncontended)] = waits ? ~hash : hash;
+    }
     if (before != PHASE_LEADING && c->phase == PHASE_LEADING) {
         election->term_began = clock_now();
         log_info("leading %s as %s (token %" PRId64 ")", driver->path, election->id, c->token);
@@ -225,6 +240,9 @@ struct election *election_open(struct zk_session *session, const struct election
     uuid_generate(uuid);
     contender_init(contender_of(election), options->kind,
                    (struct span){election->id, options->id.size}, uuid);
+    unsigned hash = hash_of(options->path);
+    contender_of(election)->expects_nobody =
+        !options->requeues && uncontended[hash % COUNT_OF(uncontended)] == hash;
     election->changed = options->changed;
     election->requeues = options->requeues;
     election->backoff = (struct backoff){FIRST_BACKOFF, LONGEST_BACKOFF, 0};

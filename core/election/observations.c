@@ -57,6 +57,7 @@ static void on_ahead_gone(struct step *step, int which)
 {
     struct position *position = &step->c->position;
     forget_ahead(step, which);
+    position->guessed = false;
     if (position->ahead <= 2)
         set_ahead(step, position->ahead - 1);
     else /* the others may have gone unwatched, or not at all */
@@ -100,6 +101,7 @@ static void survey(struct step *step, const struct zk_reply *reply)
 {
     struct contender *c = step->c;
     struct neighbour nearest[2] = {{NULL, -1}, {NULL, -1}}, next = {"", INT32_MAX};
+    struct neighbour last = {"", c->place.sequence};
     size_t ahead = 0;
     bool present = false, mixed = false;
     for (size_t i = 0; i < reply->child_count; i++) {
@@ -123,13 +125,21 @@ static void survey(struct step *step, const struct zk_reply *reply)
         } else if (node.sequence > c->place.sequence && node.sequence < next.sequence) {
             next = node;
         }
+        if (node.sequence > last.sequence && node.sequence < INT32_MAX)
+            last = node;
     }
     copy_name(c->position.next, next.name);
-    c->position.stale = false;
+    copy_name(c->position.last, last.name);
+    c->position.stale = c->position.guessed = false;
     if (!present) {
         machine_give_up(step, END_NODE_DELETED);
     } else if (mixed && !c->holder && c->standing) {
         machine_trouble(step, TROUBLE_OTHER_KIND, ZK_OK);
+    } else if (!c->holder && c->place.seizes) {
+        if (ahead > 0)
+            machine_give_up(step, END_RESIGNED);
+        else if (c->phase == PHASE_WAITING)
+            become_holder(step);
     } else if (!c->holder) {
         set_ahead(step, ahead);
         watch_nearest(step, nearest);
@@ -168,6 +178,16 @@ static void on_node(struct step *step, const struct zk_reply *reply)
         machine_give_up(step, END_SESSION_LOST);
     else
         step->c->token = reply->stat.czxid;
+}
+
+static void on_own_record(struct step *step, const struct zk_reply *reply)
+{
+    struct contender *c = step->c;
+    if (!c->place.seizes)
+        become_holder(step);
+    /* The node was made with it. Later, it might have been taken over and handed back. */
+    else if (step->now < contender_lease_end(c))
+        c->token = reply->stat.czxid;
 }
 
 static void on_lease(struct step *step, const struct zk_reply *reply)
@@ -227,7 +247,7 @@ static void on_read(struct step *step, enum contender_slot slot, const struct zk
         on_node(step, reply);
     } else if (slot == SLOT_GIFT) {
         if (found)
-            become_holder(step);
+            on_own_record(step, reply);
     } else if (slot == SLOT_LEASE) {
         on_lease(step, reply);
     } else if (slot == SLOT_RECORD) {
@@ -246,8 +266,8 @@ static void on_joined(struct step *step, const struct zk_reply *reply)
     struct contender *c = step->c;
     c->needs_parents = reply->result == ZK_NO_NODE;
     if (reply->result == ZK_OK)
-        learn_name(step, zk_path_name(reply->path));
-    else if (c->needs_parents)
+        learn_name(step, zk_path_name(c->place.seizes ? reply->replies[0].path : reply->path));
+    else if (c->needs_parents || c->place.seizes)
         machine_enter(step, PHASE_IDLE);
     else
         machine_trouble(step, TROUBLE_REFUSED, reply->result);
@@ -286,15 +306,22 @@ static void on_lease_step(struct step *step, const struct zk_reply *reply)
 static void finish_leaving(struct step *step, const char *upcoming_path)
 {
     struct contender *c = step->c;
+    char last[NODE_NAME_SIZE];
+    copy_name(last, c->position.last);
     machine_enter(step, PHASE_IDLE);
     if (!c->has_upcoming)
         return;
     c->place = c->upcoming;
     c->has_upcoming = false;
-    if (upcoming_path)
-        learn_name(step, zk_path_name(upcoming_path));
-    else
+    if (!upcoming_path) {
         machine_enter(step, PHASE_FINDING);
+        return;
+    }
+    learn_name(step, zk_path_name(upcoming_path));
+    /* That node is ahead of the new one, so a short wait needs no listing until it has gone. */
+    set_ahead(step, SIZE_MAX);
+    copy_name(c->position.ahead_names[0], last);
+    c->position.guessed = true;
 }
 
 static void on_leaving_step(struct step *step, enum contender_slot slot,
@@ -333,7 +360,7 @@ void observe_reply(struct step *step, enum contender_slot slot, const struct zk_
         on_swept(step, reply);
     else if (c->phase == PHASE_LEAVING)
         on_leaving_step(step, slot, reply);
-    else if (c->write == WRITE_JOIN)
+    else if (c->phase == PHASE_JOINING)
         on_joined(step, reply);
     else
         on_lease_step(step, reply);
@@ -352,7 +379,7 @@ void observe_watch(struct step *step, enum contender_slot slot, enum zk_event ev
     c->fresh &= ~slot_bit(slot);
     if (!is_queued(c))
         return;
-    if (slot == SLOT_GIFT && event == ZK_EVENT_CREATED)
+    if (slot == SLOT_GIFT && event == ZK_EVENT_CREATED && !c->place.seizes)
         become_holder(step);
     else if (slot == SLOT_NODE && event == ZK_EVENT_DELETED)
         machine_give_up(step, END_NODE_DELETED);

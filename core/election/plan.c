@@ -96,12 +96,26 @@ static struct contender_op new_place(struct step *step, struct place *place)
     return with_data(in_queue(ZK_CREATE, place->name), c->id);
 }
 
+static void append_claim(const struct contender *c, struct contender_request *request)
+{
+    append(request, in_lease(ZK_CREATE, NULL));
+    append(request, own_record(c, ZK_CREATE));
+}
+
 static void join(struct step *step)
 {
-    struct contender_op create = new_place(step, &step->c->place);
-    create.parents = step->c->needs_parents;
+    struct contender *c = step->c;
+    struct contender_op create = new_place(step, &c->place);
+    create.parents = c->needs_parents;
+    c->place.seizes = c->expects_nobody && !c->needs_parents;
+    c->expects_nobody = false;
     machine_enter(step, PHASE_JOINING);
-    send_write(step, WRITE_JOIN, create);
+    struct contender_request *request =
+        send_write(step, c->place.seizes ? WRITE_SEIZE : WRITE_JOIN, create);
+    if (c->place.seizes) {
+        append_claim(c, request);
+        need(step, SLOT_GIFT, in_lease(ZK_EXISTS, c->place.uuid)); /* for the token */
+    }
     need(step, SLOT_QUEUE, in_queue(ZK_CHILDREN, NULL));
 }
 
@@ -110,6 +124,8 @@ static void join(struct step *step)
 static void need_queue(struct step *step)
 {
     struct contender *c = step->c;
+    if (c->position.guessed && !c->holder && !is_due(step, c->settled_at))
+        return;
     if (c->position.stale && c->position.ahead <= 1 && !c->position.next[0])
         c->fresh &= ~slot_bit(SLOT_QUEUE);
     need(step, SLOT_QUEUE, in_queue(ZK_CHILDREN, NULL));
@@ -156,15 +172,21 @@ static void seek_lease(struct step *step)
     if (is_busy(c, SLOT_WRITE))
         return;
     if (rival->absent) {
-        struct contender_request *request = send_lease_step(step, WRITE_CLAIM);
-        append(request, in_lease(ZK_CREATE, NULL));
-        append(request, own_record(c, ZK_CREATE));
+        append_claim(c, send_lease_step(step, WRITE_CLAIM));
         return;
     }
     watch_rival(step);
     if (rival->seen && !is_busy(c, SLOT_LEASE) && !is_busy(c, SLOT_RECORD) &&
         is_due(step, rival->seen_at + lease_share(rival->lease_ms, 101)))
         take_over(step);
+}
+
+static void watch_ahead(struct step *step)
+{
+    const struct position *position = &step->c->position;
+    for (int i = 0; i < 2; i++)
+        if (position->ahead_names[i][0])
+            need(step, SLOT_AHEAD + i, in_queue(ZK_GET, position->ahead_names[i]));
 }
 
 /* The next in line stays ready to lead at once, and waits out a dead leader's record while the
@@ -175,6 +197,9 @@ static void stand_by(struct step *step)
     const char *predecessor = c->position.ahead_names[!c->position.ahead_names[0][0]];
     struct node_name parsed;
     node_name_parse(predecessor, &parsed);
+    /* After a short term the record is handed over, and until then the queue's watch will do. */
+    if (!parsed.uuid[0] || c->position.stale || is_due(step, c->settled_at))
+        watch_ahead(step);
     if (!parsed.uuid[0])
         return;
     if (!is_busy(c, SLOT_WRITE) && is_due(step, c->place.since + renewal_period(c))) {
@@ -190,18 +215,18 @@ static void wait_in_queue(struct step *step)
 {
     struct contender *c = step->c;
     const struct position *position = &c->position;
-    need(step, SLOT_NODE, in_queue(ZK_EXISTS, c->place.name));
+    if (!c->place.seizes || c->holder)
+        need(step, SLOT_NODE, in_queue(ZK_EXISTS, c->place.name));
     if (c->holder) {
         renew(step);
     } else if (position->known && position->ahead == 0) {
         seek_lease(step);
     } else if (position->known) {
         need(step, SLOT_GIFT, in_lease(ZK_EXISTS, c->place.uuid));
-        for (int i = 0; i < 2; i++)
-            if (position->ahead_names[i][0])
-                need(step, SLOT_AHEAD + i, in_queue(ZK_GET, position->ahead_names[i]));
         if (position->ahead == 1)
             stand_by(step);
+        else
+            watch_ahead(step);
     }
     need_queue(step);
 }
@@ -212,7 +237,9 @@ static void lead(struct step *step)
     if (c->phase == PHASE_STOPPING && c->end != END_RESIGNED && c->end != END_ASKED)
         return;
     renew(step);
-    need(step, SLOT_NODE, in_queue(ZK_EXISTS, c->place.name));
+    /* While nobody is behind it, each change of the queue is listed, which shows a lost node. */
+    if (c->position.next[0] || is_due(step, c->settled_at))
+        need(step, SLOT_NODE, in_queue(ZK_EXISTS, c->place.name));
     need_queue(step);
     if (c->phase == PHASE_LEADING && is_due(step, c->settled_at))
         need(step, SLOT_RESIGNATION, in_lease(ZK_GET, NULL));

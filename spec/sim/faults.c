@@ -132,7 +132,8 @@ static void inflict(enum tally fault, struct process *victim)
         break;
     case N_CRASH:
     case N_GUARDED_CRASH:
-        process_crash(victim, fault == N_GUARDED_CRASH);
+        if (ensemble.tree->count < MOST_NODES / 2) /* the nodes of the dead must fit */
+            process_crash(victim, fault == N_GUARDED_CRASH);
         break;
     case N_NODE_DELETED:
         delete_nodes_of(victim);

@@ -8,7 +8,8 @@ return {
     { "plan", "op.in_lease = true;", "op.in_lease = true; op.name = name ? " .. RECORD .. " : NULL;" },
     -- With one name for all, there is no record to hand over.
     { "plan", "if (c->heir.uuid[0] && c->heir.kind == c->kind)", "if (false)" },
-    { "plan", "need(step, SLOT_GIFT, in_lease(ZK_EXISTS, c->place.uuid));", "" },
+    { "plan", "need(step, SLOT_GIFT, in_lease(ZK_EXISTS, c->place.uuid));\n", "\n" },
+    { "plan", "c->expects_nobody && !c->needs_parents", "false" },
     {
       "plan",
       "request->ops[request->count++] = op;",
@@ -66,8 +67,8 @@ return {
     name = "counting a handed-over lease from the event's arrival",
     {
       "observations",
-      "if (slot == SLOT_GIFT && event == ZK_EVENT_CREATED)\n        become_holder(step);",
-      [[if (slot == SLOT_GIFT && event == ZK_EVENT_CREATED) {
+      "event == ZK_EVENT_CREATED && !c->place.seizes)\n        become_holder(step);",
+      [[event == ZK_EVENT_CREATED && !c->place.seizes) {
             c->place.since = step->now;
             become_holder(step);
         }]],
@@ -90,6 +91,10 @@ return {
       [[if (c->phase == PHASE_STOPPING)
             machine_enter(step, c->end == END_LEASE_EXPIRED ? PHASE_WAITING : PHASE_LEAVING);]],
     },
+  },
+  {
+    name = "leading on a seized record without being first",
+    { "observations", "if (ahead > 0)\n", "if (false)\n" },
   },
   {
     name = "no margin for clocks that drift",

@@ -47,6 +47,7 @@ static void tell(struct process *process, enum contender_event_type type)
 static void stand(void *subject)
 {
     struct process *process = subject;
+    process->contender.expects_nobody = chance(50);
     if (!process->closed)
         tell(process, CONTENDER_STAND);
 }

@@ -41,6 +41,7 @@
 /* The writes are in the order of enum contender_write, and the ends in that of enum term_end. */
 #define STEPS(X)                                                  \
     X(JOIN, "joins")                                              \
+    X(SEIZE, "joins that seized the lease")                       \
     X(CLAIM, "claims")                                            \
     X(TAKE_OVER, "take-overs")                                    \
     X(RENEW, "renewals")                                          \
