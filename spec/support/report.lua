@@ -120,7 +120,7 @@ local function times_better(row, ours, theirs)
 end
 
 local function times(ratio)
-  return ratio == math.huge and "" or report.number(ratio) .. "x"
+  return (ratio == 0 or ratio == math.huge) and "" or report.number(ratio) .. "x"
 end
 
 local function judge(row)
