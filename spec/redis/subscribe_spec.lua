@@ -99,8 +99,10 @@ describe("a subscription", function()
     for _ = 1, 500 do
       db:publish("news", message)
     end
-    assert.is_true(tonumber(server:call("CLIENT", "LIST", "TYPE", "pubsub"):match "omem=(%d+)") > 1000000)
+    tenure.sleep(0.2) -- time enough to read it all, if it were to
+    local subscriber = server:call("CLIENT", "LIST", "TYPE", "pubsub")
     open = true
+    assert.matches(" events=rw ", subscriber) -- the server waits for room to write
     eventually(function() return count == 500 end)
     assert.same({}, heard)
   end)

@@ -65,8 +65,9 @@ end
 ---@return any reply
 function Redis:call(...)
   local login = self.password and encode { "AUTH", self.password } or ""
-  -- Redis answers all that came before a protocol error, and hangs up. A sentinel may lack QUIT.
-  local text, message = internal.ask(self.host, self.plain_port, login .. encode { ... } .. "*x\r\n", 10)
+  -- Sentinel 7.0 lacks QUIT, but also hangs up after a protocol error.
+  local farewell = encode { "QUIT" } .. (self.is_sentinel and "*x\r\n" or "")
+  local text, message = internal.ask(self.host, self.plain_port, login .. encode { ... } .. farewell, 10)
   if not text then
     error(message, 2)
   end
