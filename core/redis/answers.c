@@ -49,8 +49,14 @@ static bool send_source(struct batch *batch)
 {
     const struct script *script = batch->patch.script;
     struct buffer text = {0};
-    batch->patch.script = NULL;
-    return script && apply_patch(batch, &text, script_encode(&text, script, false));
+    if (!script)
+        return false;
+    /* Without memory it goes by its hash once more, and is turned away again. */
+    if (apply_patch(batch, &text, script_encode(&text, script, false)))
+        batch->patch.script = NULL;
+    else
+        batch->patient = true;
+    return true;
 }
 
 /* A command that blocked is sent again with the time that it has left, and a new deadline. */

@@ -80,6 +80,7 @@ struct follower *follower_open(struct client *client, struct error *error)
                       error);
     if (follower->sentinel)
         return follower;
+    note_cancel(&follower->note);
     free(follower);
     return NULL;
 }
