@@ -313,7 +313,7 @@ bool batch_add_script(struct batch *batch, const struct script *script, struct w
     bool in_block = batch->options.kind == BATCH_TRANSACTION;
     if (batch->options.fence && in_block)
         return misuse(error, name, "cannot be part of a fenced transaction, which is one itself");
-    if (!script->reads_only && script->fenced != (batch->options.fence != NULL))
+    if (batch->options.fence ? !script->fenced && !script->reads_only : script->fenced)
         return misuse(error, name, "and its pipeline must both be fenced, or neither");
     if (batch->options.replica && !script->reads_only)
         return misuse(error, name, "needs the option read_only to run on a replica");

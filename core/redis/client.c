@@ -152,11 +152,12 @@ static void forget(struct node *node, const struct error *cause)
 void client_sweep(struct client *client)
 {
     struct node *node, *next;
-    DL_FOREACH_SAFE (client->nodes, node, next)
-        if (!node->kept)
+    DL_FOREACH_SAFE (client->nodes, node, next) {
+        if (node->kept)
+            node->kept = false;
+        else
             forget(node, NULL);
-    DL_FOREACH (client->nodes, node)
-        node->kept = false;
+    }
 }
 
 void client_set_master(struct client *client, const struct address *address)
@@ -303,8 +304,7 @@ void client_close(struct client *client)
         lane_close(client->lanes, &cause);
     while (client->batches)
         dispatch_detach(client->batches);
-    while (client->nodes)
-        forget(client->nodes, NULL);
+    client_sweep(client);
     client->master = NULL;
     loop_cancel(client->loop, &client->flush);
     timer_stop(client->loop, &client->knock);

@@ -286,7 +286,8 @@ static void send_some(struct lane *lane)
     const struct batch *allowed = NULL;
     while (ticket_count(&lane->waiting) > 0 && buffer_size(out) < SENT_AT_ONCE) {
         struct ticket ticket = take_ticket(&lane->waiting);
-        if ((ticket.batch == allowed || dispatch_may_send(ticket.batch)) && stage(lane, ticket)) {
+        bool asked = allowed && ticket.batch == allowed;
+        if ((asked || dispatch_may_send(ticket.batch)) && stage(lane, ticket)) {
             allowed = ticket.batch;
         } else {
             allowed = NULL;

@@ -143,8 +143,8 @@ typedef int element_count;
 
 static void *on_array(const redisReadTask *task, element_count count)
 {
-    int depth = 0;
-    for (const redisReadTask *outer = task; outer; outer = outer->parent)
+    int depth = 1;
+    for (const redisReadTask *outer = task->parent; outer; outer = outer->parent)
         depth++;
     if (depth > REPLY_DEPTH_LIMIT)
         return refuse(task, "its arrays are nested too deeply");
@@ -201,6 +201,19 @@ static int fail(const struct reply_reader *reader, struct error *error)
     return -1;
 }
 
+/* Beyond a megabyte hiredis grows its buffer a megabyte at a time, which is quadratic with an
+ * allocator that copies. */
+static bool feed(redisReader *parser, const char *bytes, size_t size)
+{
+    if (parser->len > IDLE_INPUT_SIZE && sdsavail(parser->buf) < size) {
+        sds grown = sdsMakeRoomFor(parser->buf, parser->len);
+        if (!grown)
+            return false;
+        parser->buf = grown;
+    }
+    return redisReaderFeed(parser, bytes, size) == REDIS_OK;
+}
+
 void reply_reader_feed(struct reply_reader *reader, struct span bytes)
 {
     reader->input = bytes;
@@ -225,7 +238,7 @@ int reply_reader_next(struct reply_reader *reader, struct error *error)
             return 0;
         if (parser->len + buffer_size(&reader->flat) > SIZE_LIMIT)
             reader->fault = "it is larger than 2 GB";
-        if (reader->fault || redisReaderFeed(parser, reader->input.data, size) != REDIS_OK)
+        if (reader->fault || !feed(parser, reader->input.data, size))
             return fail(reader, error);
         reader->input = (struct span){reader->input.data + size, reader->input.size - size};
     }

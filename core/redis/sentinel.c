@@ -205,7 +205,7 @@ static void review(struct sentinel *sentinel)
     struct tally tally = count_votes(sentinel);
     uint64_t belief = belief_time(sentinel, tally, now);
     bool changed = list_sentinels(sentinel);
-    if (belief <= now) {
+    if (tally.best && belief <= now) {
         changed |= believe(sentinel, tally.best);
     } else if (verdict->generation == 0 && !tally.best && tally.unasked == 0) {
         explain_ignorance(sentinel);

@@ -61,7 +61,8 @@ bool word_to_address(struct span host, uint64_t port, struct address *address)
     if (host.size == 0 || host.size >= sizeof address->host || port == 0 || port > UINT16_MAX)
         return false;
     for (size_t i = 0; i < host.size; i++)
-        if (!isalnum((unsigned char)host.data[i]) && !memchr(".-_:%", host.data[i], 5))
+        if (!isalnum((unsigned char)host.data[i]) &&
+            (host.data[i] == '\0' || !strchr(".-_:%", host.data[i])))
             return false;
     memcpy(address->host, host.data, host.size);
     address->host[host.size] = '\0';
