@@ -67,6 +67,12 @@ void term_resign(struct term *term);
 /* term.c: the term at stack index 1. */
 struct term *check_term(lua_State *L);
 
+/* term.c: the term at `index`, or NULL if that is something else. */
+const struct term *term_test(lua_State *L, int index);
+
+/* term.c: whether it is on, or has ended willingly and is still cleaning up under its lease. */
+bool term_holds_lease(const struct term *term);
+
 /* term.c: pushes the paths of the term's node and record. */
 void term_push_guards(lua_State *L, const struct term *term, const char *guards[2]);
 

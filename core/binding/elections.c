@@ -183,18 +183,17 @@ static const luaL_Reg methods[] = {{"requeue", requeue},
                                    {"participants", candidate_participants},
                                    {NULL, NULL}};
 
-#define CANDIDATE_CLASS(type_name, first_method)                                                  \
-    {                                                                                             \
-        .name = (type_name), .size = sizeof(struct candidate), .methods = &methods[first_method], \
-        .has_fields = true, .update = update, .next_callback = next_callback, .closing = closing, \
-        .has_tasks = has_tasks, .stop = stop, .release = release                                  \
-    }
+#define CANDIDATE_CLASS(type_name, first_method)                                              \
+    .name = (type_name), .size = sizeof(struct candidate), .methods = &methods[first_method], \
+    .has_fields = true, .update = update, .next_callback = next_callback, .closing = closing, \
+    .has_tasks = has_tasks, .stop = stop, .release = release
 
+/* A lock is for its holder to release, after any clean-up. */
 static const struct handle_class classes[] = {
-    [CANDIDATE_LATCH] = CANDIDATE_CLASS("tenure.latch", 2),
-    [CANDIDATE_SELECTOR] = CANDIDATE_CLASS("tenure.selector", 0),
-    [CANDIDATE_LOCK] = CANDIDATE_CLASS("tenure.lock", 7),
-    [CANDIDATE_OBSERVER] = CANDIDATE_CLASS("tenure.observer", 5)};
+    [CANDIDATE_LATCH] = {CANDIDATE_CLASS("tenure.latch", 2)},
+    [CANDIDATE_SELECTOR] = {CANDIDATE_CLASS("tenure.selector", 0)},
+    [CANDIDATE_LOCK] = {CANDIDATE_CLASS("tenure.lock", 7), .outlives_term = true},
+    [CANDIDATE_OBSERVER] = {CANDIDATE_CLASS("tenure.observer", 5)}};
 
 struct candidate *check_candidate(lua_State *L)
 {

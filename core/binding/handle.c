@@ -29,6 +29,7 @@ static void release(struct handle *handle)
     handle->class->release(handle);
     if (handle->dispatcher)
         task_cancel(handle->dispatcher);
+    scope_leave(&handle->member);
     note_cancel(&handle->note);
     runtime_forget(handle->runtime, &handle->resource);
     wait_wake(&handle->changed);
@@ -52,6 +53,15 @@ void handle_discard(lua_State *L, struct handle *handle)
     handle->anchor = LUA_NOREF;
 }
 
+static bool has_tasks(const struct handle *handle)
+{
+    const struct handle *child;
+    DL_FOREACH (handle->children, child)
+        if (has_tasks(child))
+            return true;
+    return handle->dispatcher || (handle->class->has_tasks && handle->class->has_tasks(handle));
+}
+
 static void deliver(struct note *note, void *context)
 {
     lua_State *L = context;
@@ -61,6 +71,9 @@ static void deliver(struct note *note, void *context)
     if (handle->unfinished)
         handle_dispatch(L, handle);
     wait_wake(&handle->changed);
+    /* The term waits for its work, but not for a server that may be out of reach. */
+    if (handle->state == HANDLE_CLOSING && !has_tasks(handle))
+        scope_leave(&handle->member);
     if (handle->state == HANDLE_CLOSING && !handle->children &&
         (!handle->class->stop || handle->class->stop(L, handle)) && !handle->dispatcher)
         handle_discard(L, handle);
@@ -101,9 +114,11 @@ void handle_dispatch(lua_State *L, struct handle *handle)
     if (handle->dispatcher || handle->anchor == LUA_NOREF)
         return;
     handle->unfinished = true; /* in case there is no memory for the task */
+    struct scope *scope = handle->member.scope;
     lua_pushcfunction(L, run_callbacks);
     handle_push(L, handle);
-    handle->dispatcher = task_spawn(L, handle->runtime, NULL, 1);
+    handle->dispatcher =
+        task_spawn(L, handle->runtime, scope && !scope->cancelled ? scope : NULL, 1);
     handle->unfinished = false;
     handle->dispatcher->owner = handle;
     handle->dispatcher->on_end = on_dispatcher_end;
@@ -138,15 +153,6 @@ static bool runs_own_task(const struct handle *handle)
     const struct task *task = handle->runtime->current;
     return task && (is_within(task->owner, handle) ||
                     (task->member.scope && is_within(task->member.scope->owner, handle)));
-}
-
-static bool has_tasks(const struct handle *handle)
-{
-    const struct handle *child;
-    DL_FOREACH (handle->children, child)
-        if (has_tasks(child))
-            return true;
-    return handle->dispatcher || (handle->class->has_tasks && handle->class->has_tasks(handle));
 }
 
 static int check_closed(lua_State *L, void *subject, bool expired)
@@ -251,6 +257,11 @@ int handle_push_closed(lua_State *L, const struct handle *handle)
                          strchr(handle->class->name, '.') + 1);
 }
 
+static void close_with_term(struct scope_member *member)
+{
+    handle_ask_close(CONTAINER_OF(member, struct handle, member));
+}
+
 void handle_anchor(lua_State *L, int index)
 {
     struct handle *handle = lua_touserdata(L, index);
@@ -258,6 +269,10 @@ void handle_anchor(lua_State *L, int index)
         return;
     lua_pushvalue(L, index);
     handle->anchor = luaL_ref(L, LUA_REGISTRYINDEX);
+    struct scope *scope = task_current_scope(handle->runtime);
+    /* Clean-up may still open what it needs. */
+    if (handle->parent && !handle->class->outlives_term && scope && !scope->cancelled)
+        scope_join(scope, &handle->member, close_with_term);
 }
 
 void handle_push(lua_State *L, const struct handle *handle)

@@ -15,6 +15,7 @@ struct handle_class {
     const char *name; /* such as "tenure.latch" */
     size_t size;
     const luaL_Reg *methods; /* besides close */
+    bool outlives_term;      /* see handle_anchor */
     bool has_fields; /* it uses handle_set_field, which makes finding a method a little slower */
 
     /* Optional. The note was posted: catch up with the core. Must not wait or run users' code,
@@ -55,6 +56,7 @@ struct handle {
     struct task *dispatcher;   /* runs the callbacks, while there are any */
     bool unfinished;           /* a callback failed, and others may be due */
     int anchor;
+    struct scope_member member; /* of the term that it was opened in */
     struct resource resource;
     struct handle *parent, *children, *prev, *next;
 };
@@ -72,7 +74,9 @@ void *handle_check(lua_State *L, int index, const struct handle_class *class);
 /* Pushes nil, "the ... is closed", "closed". */
 int handle_push_closed(lua_State *L, const struct handle *handle);
 
-/* Keeps the handle at `index` alive until it is closed. Needed for handle_push and callbacks. */
+/* Keeps the handle at `index` alive until it is closed. Needed for handle_push and callbacks.
+ * Such a handle does work by itself. So if it has a parent and is opened in a term, it closes with
+ * that term and its callbacks are tasks of the term, unless its class says otherwise. */
 void handle_anchor(lua_State *L, int index);
 void handle_push(lua_State *L, const struct handle *handle);
 

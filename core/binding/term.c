@@ -1,6 +1,8 @@
 /* Terms, and the order in which one ends: cancel its tasks, wait for them, not_leader, leave. */
+#include "base/clock.h"
 #include "base/containers.h"
 #include "base/control.h"
+#include "base/log.h"
 #include "binding/candidate.h"
 #include "election/ledger.h"
 
@@ -63,7 +65,12 @@ static void finish(struct candidate *candidate)
 /* A selector leads for as long as take_leadership runs. */
 static void on_leadership_returned(struct task *task)
 {
-    term_resign(((struct candidate *)task->owner)->term);
+    struct candidate *candidate = task->owner;
+    if (task->state == TASK_RETURNED && task_any_unstarted(&candidate->term->scope))
+        log_warn("take_leadership of %s returned before its tasks could start, which ends them: "
+                 "join them, or use is_leader",
+                 candidate->path);
+    term_resign(candidate->term);
 }
 
 /* The term is on top of the stack. */
@@ -169,6 +176,18 @@ struct term *check_term(lua_State *L)
     if (runtime_is_forked())
         runtime_get(L);
     return term;
+}
+
+const struct term *term_test(lua_State *L, int index)
+{
+    return luaL_testudata(L, index, TERM_TYPE);
+}
+
+bool term_holds_lease(const struct term *term)
+{
+    return is_active(term) ||
+           (term->candidate->term == term && term->candidate->stage != TERM_NONE &&
+            clock_now() < scope_patient_until(&term->scope));
 }
 
 static int active(lua_State *L)

@@ -53,6 +53,15 @@ static void stop_member(struct scope_member *member)
     task_cancel(CONTAINER_OF(member, struct task, member));
 }
 
+bool task_any_unstarted(const struct scope *scope)
+{
+    const struct scope_member *member;
+    DL_FOREACH (scope->members, member)
+        if (member->stop == stop_member && !CONTAINER_OF(member, struct task, member)->started)
+            return true;
+    return false;
+}
+
 bool task_must_stop(struct task *task)
 {
     struct scope *scope = task->member.scope;

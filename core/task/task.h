@@ -49,6 +49,9 @@ static inline bool task_has_ended(const struct task *task)
     return task->state >= TASK_RETURNED;
 }
 
+/* Whether the scope has a task that is yet to run for the first time. */
+bool task_any_unstarted(const struct scope *scope);
+
 /* Has the task closed at the next turn, or once it yields. Calls no Lua. */
 void task_cancel(struct task *task);
 

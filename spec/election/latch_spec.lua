@@ -110,6 +110,33 @@ describe("a latch", function()
     assert.is_false(survived)
   end)
 
+  it("closes with the term what was opened in it, and stops its callbacks first", function()
+    local zk, base, steps, opened = fixture.connect(), fixture.path(), {}, nil
+    assert(zk:create(base, "", { parents = true }))
+    local first = join({ is_leader = function()
+      zk:node_cache(base, { on_change = function(event)
+        if event.type ~= "updated" then return end
+        local _ <close> = tenure.defer(function() tenure.sleep(0.05) steps[#steps + 1] = "callback stopped" end)
+        steps[#steps + 1] = "callback"
+        tenure.sleep(math.huge)
+      end }):await()
+      zk:register(base .. "-group"):await()
+      zk:latch(base .. "-inner", { not_leader = function(reason) steps[#steps + 1] = "inner " .. reason end }):await()
+      opened = { quiet = zk:node_cache(base), lock = zk:lock(base .. "-lock") }
+    end }, zk)
+    join { is_leader = function() steps[#steps + 1] = "second" end }
+    eventually(function() return opened end)
+    assert(zk:set(base, "1"))
+    eventually(function() return steps[1] end)
+    first:close()
+    assert(zk:set(base, "2"))
+    eventually(function() return opened.quiet:get() == "2" and steps[4] end)
+    assert.equal("second", steps[4])
+    table.sort(steps)
+    assert.same({ "callback", "callback stopped", "inner closed", "second" }, steps)
+    assert.same({ {}, true }, { fixture.children(base .. "-group"), opened.lock:active() })
+  end)
+
   it("only asks when it is closed from its own task", function()
     local steps, latch = {}, nil
     latch = assert(fixture.connect():latch(path, {
