@@ -3,7 +3,7 @@
 --   tenure run --zookeeper a:2181,b:2181,c:2181 nightly.lua 03:00 pg_dump --file app.sql app
 --
 -- The time is UTC. A day is not run twice when leadership changes. If nobody led at that time, it is
--- run late; if its run was cut short, that is reported and left to you.
+-- run late; if its run failed or was cut short, that is reported and left to you.
 local tenure = require "tenure"
 
 local hour, minute = (arg[1] or ""):match("^(%d%d?):([0-5]%d)$")
@@ -15,18 +15,16 @@ local due = hour * 3600 + minute * 60
 
 local function run_today(term, app)
   local day = os.date("!%Y-%m-%d")
-  local ran, outcome, detail = term:once(app.election.path .. "-runs", day, function()
+  local ran, message, code = term:once(app.election.path .. "-runs", day, function()
     print(("%s: starting on %s"):format(day, app.id))
     return tenure.exec(command)
   end)
-  if ran then
-    print(("%s: %s"):format(day, outcome and "done" or "failed: " .. detail))
-  elseif ran == false then
-    print(day .. ": done before")
-  elseif detail == "unfinished" then
-    print(("%s: cut short: %s"):format(day, outcome))
+  if ran ~= nil then
+    print(day .. (ran and ": done" or ": done before"))
+  elseif code == "failed" or code == "unfinished" then
+    print(("%s: %s: %s"):format(day, code == "failed" and "failed" or "cut short", message))
   else
-    error(outcome) -- ends the term, and the next leader tries
+    error(message) -- ends the term, and the next leader tries
   end
   return day
 end

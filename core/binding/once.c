@@ -47,11 +47,23 @@ static int await_then(lua_State *L, lua_KFunction next)
     return next(L, LUA_OK, 0);
 }
 
+/* Whether the function returned nil and a message, as failures do. */
+static bool has_failed(lua_State *L, int last_result)
+{
+    return last_result >= PENDING + 2 && lua_isnil(L, PENDING + 1) && !lua_isnil(L, PENDING + 2);
+}
+
 static int after_recording(lua_State *L, int status, lua_KContext context)
 {
     (void)status, (void)context;
     if (!lua_toboolean(L, -3))
         return 3;
+    if (has_failed(L, lua_gettop(L) - 3)) {
+        lua_pushnil(L);
+        lua_pushvalue(L, PENDING + 2);
+        lua_pushliteral(L, "failed");
+        return 3;
+    }
     lua_pop(L, 2);
     lua_insert(L, PENDING + 1);
     return lua_gettop(L) - PENDING;
@@ -61,8 +73,9 @@ static int after_running(lua_State *L, int status, lua_KContext context)
 {
     (void)status, (void)context;
     struct pending *pending = lua_touserdata(L, PENDING);
+    bool succeeded = !has_failed(L, lua_gettop(L));
     control_lock();
-    once_record(pending->work);
+    once_record(pending->work, succeeded);
     control_unlock();
     return await_then(L, after_recording);
 }

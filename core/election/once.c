@@ -11,6 +11,7 @@
 
 #define STARTED "started "
 #define DONE "done "
+#define FAILED "failed "
 
 /* Each can be sent again after a lost reply, because the node's data tells whose it is. */
 enum stage {
@@ -24,7 +25,8 @@ enum stage {
 
 struct once {
     struct zk_session *session;
-    char *guards[2], *parent, *node, *started, *done;
+    char *guards[2], *parent, *node, *started, *done, *failed;
+    const char *outcome; /* one of the last two */
     uint64_t patience;
     struct note *changed;
     enum stage stage;
@@ -43,8 +45,8 @@ static void free_once(struct once *once)
     zk_turn_cancel(once->session, &once->turn);
     timer_stop(control_loop(), &once->timer);
     zk_unlisten(once->session, &once->listener);
-    char *strings[] = {once->guards[0], once->guards[1], once->parent,
-                       once->node,      once->started,   once->done};
+    char *strings[] = {once->guards[0], once->guards[1], once->parent, once->node,
+                       once->started,   once->done,      once->failed};
     for (size_t i = 0; i < COUNT_OF(strings); i++)
         free(strings[i]);
     free(once);
@@ -84,6 +86,11 @@ static void fail(struct once *once, enum zk_result result)
     conclude(once, ONCE_FAILED);
 }
 
+static bool begins_with(struct span data, const char *word)
+{
+    return data.size >= strlen(word) && memcmp(data.data, word, strlen(word)) == 0;
+}
+
 static void on_found(struct once *once, struct span data)
 {
     once->may_be_ours =
@@ -92,14 +99,15 @@ static void on_found(struct once *once, struct span data)
         enter(once, STAGE_TAKE_BACK);
     } else if (once->may_be_ours) {
         conclude(once, ONCE_GRANTED);
-    } else if (data.size >= strlen(DONE) && memcmp(data.data, DONE, strlen(DONE)) == 0) {
+    } else if (begins_with(data, DONE)) {
         conclude(once, ONCE_DONE_BEFORE);
     } else {
         data.size = data.size > 200 ? 200 : data.size;
-        error_set(&once->error, "unfinished",
-                  "the run of %.200s has not finished, and is not repeated unless that node is "
-                  "deleted (it says: %.*s)",
-                  once->node, SPAN_ARGS(data));
+        bool failed = begins_with(data, FAILED);
+        error_set(&once->error, failed ? "failed" : "unfinished",
+                  "the run of %.200s %s, and is not repeated unless that node is deleted "
+                  "(it says: %.*s)",
+                  once->node, failed ? "failed" : "has not finished", SPAN_ARGS(data));
         conclude(once, ONCE_FAILED);
     }
 }
@@ -147,7 +155,7 @@ static void send_stage(struct zk_turn *turn)
                                    [STAGE_READ] = {.type = ZK_GET, .path = once->node},
                                    [STAGE_RECORD] = {.type = ZK_SET,
                                                      .path = once->node,
-                                                     .data = span_of(once->done),
+                                                     .data = span_of(once->outcome),
                                                      .version = ZK_ANY_VERSION},
                                    [STAGE_TAKE_BACK] = {.type = ZK_DELETE, .path = once->node}};
     once->may_be_ours |= once->stage == STAGE_CLAIM;
@@ -199,10 +207,12 @@ struct once *once_open(struct zk_session *session, const struct once_options *op
                           .node = zk_path_join(options->path, options->key),
                           .started = describe_run(STARTED, options, uuid),
                           .done = describe_run(DONE, options, uuid),
+                          .failed = describe_run(FAILED, options, uuid),
+                          .outcome = "",
                           .patience = options->patience,
                           .changed = options->changed};
     if (!once->guards[0] || !once->guards[1] || !once->parent || !once->node || !once->started ||
-        !once->done) {
+        !once->done || !once->failed) {
         free_once(once);
         return NULL;
     }
@@ -219,8 +229,9 @@ enum once_status once_poll(struct once *once, struct error *error)
     return once->status;
 }
 
-void once_record(struct once *once)
+void once_record(struct once *once, bool succeeded)
 {
+    once->outcome = succeeded ? once->done : once->failed;
     once->status = ONCE_BUSY;
     enter(once, STAGE_RECORD);
     on_state(&once->listener, zk_session_state(once->session));

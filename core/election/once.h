@@ -3,6 +3,7 @@
  *
  *   started <token> <uuid of the run> <id>
  *   done <token> <uuid of the run> <id>
+ *   failed <token> <uuid of the run> <id>
  *
  * Everything here needs the control lock. */
 #pragma once
@@ -33,8 +34,8 @@ struct once *once_open(struct zk_session *session, const struct once_options *op
 /* Fills in the error if it has failed. Whoever is told ONCE_GRANTED must begin the run. */
 enum once_status once_poll(struct once *once, struct error *error);
 
-/* The run is complete. */
-void once_record(struct once *once);
+/* The run has ended. */
+void once_record(struct once *once, bool succeeded);
 
 /* It frees itself once it has finished recording, or has taken back a claim that was never used. */
 void once_release(struct once *once);

@@ -155,6 +155,12 @@ describe("term:once", function()
     assert.error_matches(function() second:once(runs, "a/b", print) end, "holds a slash")
   end)
 
+  it("reports a run that failed, then and later", function()
+    local term = assert(fixture.connect():lock(path))
+    assert.same({ nil, "no disk", "failed" }, { term:once(runs, "key", function() return nil, "no disk" end) })
+    assert.equal("failed", code(term:once(runs, "key", error)))
+  end)
+
   it("reports a run that was cut short, and does not repeat it", function()
     local zk, began = fixture.connect(), false
     local first = assert(zk:lock(path, { id = "the first" }))

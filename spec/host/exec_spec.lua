@@ -121,6 +121,16 @@ describe("tenure exec", function()
     assert.equal(123, process:wait(20).status)
   end)
 
+  it("runs a key once, and reports a run that failed", function()
+    for i, expected in ipairs { "ran\n", "" } do
+      assert.same({ status = 0, stdout = expected, stderr = "" }, run({ "--once=monday" }, { "echo", "ran" }), i)
+    end
+    assert.equal(3, run({ "--once=tuesday" }, { "sh", "-c", "exit 3" }).status)
+    local again = run({ "--once=tuesday" }, { "echo", "ran" })
+    assert.same({ 125, "" }, { again.status, again.stdout })
+    assert.matches("tuesday failed, and is not repeated", again.stderr)
+  end)
+
   it("keeps others out for the minimum hold", function()
     local began = tenure.now()
     local first = start({ "--min-hold=1" }, { "echo", "ran" })

@@ -38,13 +38,30 @@ local function run_command(job, term, id)
 end
 
 ---@param job tenure.cli.Job
+---@param term tenure.term
+---@param id string
+local function run_once(job, term, id)
+  local ran, message, code = term:once(job.path .. ".once", job.settings.once, function()
+    run_command(job, term, id)
+    return job.status == 0 or nil, job.status ~= 0 and "its status was not 0" or nil
+  end)
+  if ran == false then
+    job.status = 0
+  elseif not ran and not job.status and code ~= "not_leader" then
+    failure.report(message)
+    job.status = OWN_FAILURE
+  end
+end
+
+---@param job tenure.cli.Job
 ---@param zk tenure.zookeeper
 local function hold_and_run(job, zk)
   local settings = job.settings
   local id = settings.id or native.default_id()
   operations.status("standing by for %s", job.path)
   operations.ready()
-  local timeout = settings.no_wait and 0 or settings.timeout
+  -- Copies that queued behind a hold would each run in turn.
+  local timeout = settings.timeout or (settings.no_wait or settings.min_hold) and 0 or nil
   local term <close>, message, code = zk:lock(job.path, { id = id, timeout = timeout })
   if code == "timeout" then
     tenure.log.info(message .. ", so the command was not run")
@@ -53,7 +70,7 @@ local function hold_and_run(job, zk)
   end
   local held, acquired_at = failure.unless(term, message), tenure.now()
   operations.status("leading %s", job.path)
-  local running = held:spawn(run_command, job, held, id)
+  local running = held:spawn(settings.once and run_once or run_command, job, held, id)
   if running then
     running:join()
   end
@@ -119,6 +136,14 @@ return {
   flags = common.flags({
     { name = "timeout", value = "SECONDS", read = flags.seconds, help = "the longest wait behind others" },
     { name = "no-wait", help = "give up if another leads" },
+    {
+      name = "once",
+      value = "KEY",
+      read = function(key)
+        return not key:find("[/%c]") and key:find("[^.]") and key or nil, "a name without slashes, such as a date"
+      end,
+      help = "run only if nobody has begun a run with this key",
+    },
     { name = "min-hold", value = "SECONDS", read = flags.seconds, help = "keep others out for at least this long" },
   }, "guarded", "zookeeper", "quiet_log"),
   run = run,
