@@ -6,11 +6,16 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 const char *const log_level_names[] = {"debug", "info", "warn", "error", "off", NULL};
 const char *const log_format_names[] = {"text", "json", NULL};
+
+enum {
+    LONGEST_CREDENTIALS = 1024
+};
 
 static _Atomic(enum log_level) least_level = LOG_LEVEL_WARN;
 static _Atomic(enum log_format) line_format = LOG_FORMAT_TEXT;
@@ -36,10 +41,28 @@ void log_set_format(enum log_format format)
     line_format = format;
 }
 
+/* If the text begins with the "://user:password" of a URL, its size. A URL that was typed in the
+ * wrong place can be quoted by any message. */
+static size_t credentials_size(struct span text)
+{
+    size_t size = 0;
+    if (text.size < 3 || memcmp(text.data, "://", 3) != 0)
+        return 0;
+    for (size_t i = 3;
+         i < text.size && i < LONGEST_CREDENTIALS && (unsigned char)text.data[i] > ' '; i++)
+        size = text.data[i] == '@' ? i : size;
+    return size;
+}
+
 /* Writes users' text so that it cannot forge a line, steer a terminal or break the JSON. */
 static void put_escaped(FILE *line, struct span text, bool json, const char *newline)
 {
     while (text.size > 0) {
+        size_t hidden = credentials_size(text);
+        if (hidden > 0) {
+            fputs("://***", line);
+            text = (struct span){text.data + hidden, text.size - hidden};
+        }
         uint32_t c;
         size_t length = text_decode(text, &c);
         if (length == 0)

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/containers.h"
 #include "base/control.h"
+#include "base/log.h"
 #include "binding/module.h"
 #include "binding/pending.h"
 #include "election/ledger.h"
@@ -31,6 +32,15 @@ static const char *const state_names[] = {[ZK_CONNECTING] = "connecting",
                                           [ZK_LOST] = "lost",
                                           [ZK_CLOSED] = "closed"};
 
+static void report_timeout(const struct zk_session *session)
+{
+    uint64_t asked = zk_session_options(session)->session_timeout;
+    uint64_t granted = zk_session_timeout(session);
+    if (asked / MILLISECOND != granted / MILLISECOND)
+        log_warn("ZooKeeper granted a session timeout of %g s, not the %g s asked for",
+                 clock_seconds(granted), clock_seconds(asked));
+}
+
 static void on_state(struct zk_listener *listener, enum zk_state state)
 {
     struct client *client = CONTAINER_OF(listener, struct client, listener);
@@ -42,6 +52,8 @@ static void on_state(struct zk_listener *listener, enum zk_state state)
         client->news_count = 2;
     }
     bool again = state == ZK_CONNECTED && client->was_connected;
+    if (state == ZK_CONNECTED && !again)
+        report_timeout(client->zk.session);
     client->was_connected |= state == ZK_CONNECTED;
     client->news[client->news_count++] = again ? "reconnected" : state_names[state];
     note_post(&client->zk.handle.note);
@@ -242,6 +254,9 @@ static int connect_to(lua_State *L)
     unsigned max_retries;
     read_retry(L, &options, &max_retries);
     uint64_t connect_timeout = option_duration(L, 2, "connect_timeout", 15 * SECOND);
+    if (connect_timeout >= 1000 * SECOND && connect_timeout != NEVER)
+        luaL_error(L, "option \"connect_timeout\" must be below 1000 seconds (not milliseconds), "
+                      "or math.huge");
     bool wait = option_boolean(L, 2, "wait", true);
     options.acl = option_acl(L, 2);
 

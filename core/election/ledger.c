@@ -116,7 +116,7 @@ bool ledger_add_contender(const struct zk_session *session, const char *path,
     struct ledger_contender *added = *entry = &ledger->contenders[index];
     added->session = (size_t)(follower->entry - ledger->sessions);
     added->uuids[0][0] = added->uuids[1][0] = '\0';
-    added->deadline = NEVER;
+    added->deadline = added->stop_by = NEVER;
     snprintf(added->path, sizeof added->path, "%s", path);
     ledger->contender_count = MAX(ledger->contender_count, index + 1);
     added->used = true;
@@ -146,8 +146,13 @@ void ledger_update_contender(struct ledger_contender *entry, const struct conten
     entry->leading = leading;
     uint64_t lease_end = contender_lease_end(contender), grace = contender_grace(contender);
     entry->leads_until = contender->phase == PHASE_LEADING ? lease_end - grace : 0;
+    /* A leader that steps down keeps renewing, but not for ever. */
+    if (contender->phase != PHASE_STOPPING)
+        entry->stop_by = NEVER;
+    else if (entry->stop_by == NEVER)
+        entry->stop_by = clock_after(ledger->stop_timeout);
     /* Early enough that killing is done before the lease ends. */
-    entry->deadline = working ? lease_end - grace / 4 : NEVER;
+    entry->deadline = working ? MIN(lease_end - grace / 4, entry->stop_by) : NEVER;
     ledger_call_guardian(entry->deadline);
 }
 

@@ -30,7 +30,7 @@ struct ledger_contender {
     atomic_bool used;
     atomic_bool leading;
     _Atomic uint64_t deadline; /* by when the term's work must have stopped; NEVER without any */
-    uint64_t leads_until;
+    uint64_t leads_until, stop_by;
     size_t session;
     char uuids[2][UUID_SIZE]; /* those of its nodes that may exist, or "" */
     char path[LEDGER_TEXT_SIZE];
@@ -39,7 +39,7 @@ struct ledger_contender {
 struct ledger {
     _Atomic uint64_t check_at;         /* when the guardian will next look, or NEVER */
     _Atomic uint64_t responsive_until; /* after then a leading script has stalled; 0 for never */
-    _Atomic uint64_t stop_by; /* once the worker is to stop; NEVER until then */
+    _Atomic uint64_t stop_by;          /* once the worker is to stop; NEVER until then */
     _Atomic uint64_t stall_timeout, stop_timeout;
     atomic_int log_level, log_format;
     atomic_ulong sessions_lost, terms, failed_terms;

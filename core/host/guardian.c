@@ -51,7 +51,7 @@ static uint64_t inspect(struct guardian *guardian, uint64_t now)
         const struct ledger_contender *contender = &ledger->contenders[i];
         uint64_t deadline = contender->used ? contender->deadline : NEVER;
         if (deadline <= now)
-            kill_worker(guardian, EXIT_TERM_LOST, "its work outlasted its lease on ",
+            kill_worker(guardian, EXIT_TERM_LOST, "its work outlasted its term on ",
                         contender->path);
         else if (stalled && contender->leading)
             kill_worker(guardian, EXIT_TERM_LOST, "it stalled while leading ", contender->path);

@@ -105,7 +105,7 @@ describe("a script", function()
 
   it("hears which ZooKeeper cannot be reached, and why", function()
     local address = "127.0.0.1:" .. testing.free_port()
-    assert_refused(1, address .. ".*refused", run("return { election = '/a' }",
+    assert_refused(1, address .. ".*refused", run("return { election = '/a', is_leader = print }",
       { zookeeper = address, flags = { "--connect-timeout=0.5", "--log-level=error" } }))
   end)
 

@@ -131,7 +131,7 @@ describe("hosts in an election", function()
   end)
 
   it("name the line of a bad path", function()
-    local host <close> = start("return {\n\n  election = 'no/slash' }", "a")
+    local host <close> = start("return {\n\n  election = 'no/slash', is_leader = print }", "a")
     assert.equal(2, host:wait())
     assert.matches("script.lua:3: .*no/slash", host:log())
   end)

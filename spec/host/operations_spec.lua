@@ -62,6 +62,7 @@ describe("tenure status", function()
 
   it("refuses a bad path, a wrong flag and a missing server with one line", function()
     for cause, words in pairs {
+      ['"redis://%*%*%*@a": it must start'] = { "redis://:hunter2@a" },
       ["must start with a slash"] = { "leader" }, ["keep their leases"] = { "/a.lease" }, ["give one path"] = {},
       ["did you mean %-%-json"] = { "--jsno", path }, ["port must be"] = { "--zookeeper=a:b", path },
     } do
@@ -153,11 +154,20 @@ describe("tenure check", function()
     assert.matches("^%S*job.lua is sound, as far as", output)
   end)
 
+  it("changes no file", function()
+    local file = testing.file("precious")
+    for _, code in ipairs { "os.remove(%q)", "io.open(%q, 'w')", "os.rename(%q, '')", "io.output(%q)" } do
+      assert.equal(0, (check(code:format(file))))
+    end
+    assert.equal("precious", files.read(file))
+  end)
+
   for cause, source in pairs {
     ["job.lua:1: unexpected symbol"] = "return {,}",
     ['job.lua:2: unknown key "is_leadr"'] = "return { election = '/a',\n is_leadr = print }",
-    ["job.lua:1: bad path"] = "return { election = 'a' }",
-    ["not milliseconds"] = "return { election = '/a', zookeeper = { session_timeout = 10000 } }",
+    ["job.lua:1: bad path"] = "return { election = 'a', is_leader = print }",
+    ['"election" needs a function'] = "function is_leader() end return { election = '/a' }",
+    ["not milliseconds"] = "return { election = '/a', start = print, zookeeper = { session_timeout = 10000 } }",
     ['did you mean "port"'] = "return { group = '/g', member = { prot = 1 } }",
     ["starts nothing"] = "return {}",
   } do

@@ -36,7 +36,7 @@ describe("the host", function()
   end
 
   it("stops while it waits for ZooKeeper", function()
-    local host <close> = start("print 'ready'; return { election = '/a' }",
+    local host <close> = start("print 'ready'; return { election = '/a', is_leader = print }",
       { zookeeper = "127.0.0.1:" .. testing.free_port(), flags = { "--connect-timeout=10m" } })
     host:await("ready")
     assert.equal(0, host:stop())

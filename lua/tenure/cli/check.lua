@@ -8,17 +8,24 @@ local scripts = require "tenure.host.script"
 local tenure = require "tenure"
 local text = require "tenure.cli.text"
 
---- Runs the script's top level until it returns, or would wait or start a program.
+--- Runs the script's top level until it returns, or would wait, start a program or change a file.
 ---@param script tenure.host.Script
 ---@param arguments string[]
 ---@return boolean returned
 ---@return boolean is_active it has left tasks or handles going
 local function run_top_level(script, arguments)
-  for name, library in pairs { run = tenure, exec = tenure, execute = os, exit = os, popen = io } do
-    rawset(library, name, function()
-      tenure.sleep(math.huge)
-    end)
+  local function park()
+    tenure.sleep(math.huge)
   end
+  for library, names in pairs { [tenure] = "run exec", [os] = "execute exit remove rename", [io] = "popen output" } do
+    for name in names:gmatch("%a+") do
+      rawset(library, name, park)
+    end
+  end
+  local open = io.open
+  rawset(io, "open", function(path, mode)
+    return (tostring(mode or "r"):find("[wa+]") and park or open)(path, mode)
+  end)
   local top = tenure.spawn(xpcall, script.run, failure.trace, script, arguments)
   tenure.step()
   local returned, left = not top:is_running(), native.activities()
@@ -44,11 +51,12 @@ local function check(settings, operands)
   if not (app:has_work() or is_active) then
     script:refuse_idle()
   end
+  app:refuse_idle_leader(is_active)
   app:rehearse()
   if settings.json then
     text.json { script = script.path, complete = returned }
   else
-    local extent = returned and "" or ", as far as the point where it first waits"
+    local extent = returned and "" or ", as far as the point where it first waits or acts"
     print(text.printable(script.path) .. " is sound" .. extent)
   end
 end

@@ -1,6 +1,7 @@
 --- What the commands that look at a path in ZooKeeper share.
 local common = require "tenure.cli.common"
 local failure = require "tenure.cli.failure"
+local tenure = require "tenure"
 
 local inspect = {}
 
@@ -20,7 +21,11 @@ function inspect.command(summary, own_flags, show)
         failure.usage("give one path, such as /app/leader")
       end
       local zk <close> = common.connect(settings, operands[1])
-      return show(zk, operands[1], settings)
+      local status = show(zk, operands[1], settings)
+      if zk:exists(operands[1]) == false then
+        tenure.log.warn(operands[1] .. " does not exist: is the path right?")
+      end
+      return status
     end,
   }
 end

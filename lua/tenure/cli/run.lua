@@ -37,6 +37,7 @@ local function run(settings, operands)
     local did_work = lifecycle.run_script(script.run, script, operands)
     local app = App.new(script, settings, operands)
     if app:has_work() then
+      app:refuse_idle_leader(did_work)
       lifecycle.serve(app)
     elseif did_work then
       lifecycle.serve_while_active()

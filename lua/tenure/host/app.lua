@@ -19,6 +19,9 @@ local NEEDS = {
   { "master_changed", "redis" },
 }
 
+--- Seconds after which a slow step of the start is worth a look.
+local PATIENCE = 5
+
 local HOW_TO_GIVE = {
   election = " in the script, or give --election",
   zookeeper = " in the script, or give --zookeeper, TENURE_ZOOKEEPER or --dev",
@@ -65,6 +68,17 @@ end
 function App:has_work()
   local keys = self.keys
   return (keys.election or keys.group or keys.master_changed or keys.start or keys.stop) ~= nil
+end
+
+--- A host that leads and does nothing would keep out those that work.
+---@param is_active boolean the script's top level has set something going
+function App:refuse_idle_leader(is_active)
+  for _, value in pairs(self.script.keys) do
+    is_active = is_active or type(value) == "function"
+  end
+  if self.keys.election and not is_active and not self.settings.metrics then
+    self.script:refuse("election", '"election" needs a function as "is_leader" or "take_leadership"')
+  end
 end
 
 --- The script's callback, made to take the app after its first `count` arguments.
@@ -137,6 +151,13 @@ function App:join()
     member[name] = value
   end
   app.member = self:open("member", app.zk.register, app.zk, self.keys.group, member)
+  -- A leader that does not find itself in its group might take itself for dead.
+  while not self.rehearsing do
+    local registered, _, code = app.member:await(PATIENCE)
+    if registered or code ~= "timeout" then
+      return app.group:await()
+    end
+  end
 end
 
 ---@private
@@ -173,6 +194,10 @@ function App:start()
     self:load_group()
   end
   if keys.start and not self.rehearsing then
+    local _ <close> = tenure.spawn(function()
+      tenure.sleep(PATIENCE)
+      local _ = (keys.election or keys.member) and tenure.log.warn("not standing or joining until start returns")
+    end)
     keys.start(self.shared)
   end
   self.started = true

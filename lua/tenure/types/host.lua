@@ -39,7 +39,7 @@ function tenure.exec(command) end
 ---@field election? tenure.latch|tenure.selector
 ---@field group? tenure.group
 ---@field member? tenure.registration
----@field redis? any
+---@field redis? tenure.redis
 
 ---What a host script returns.
 ---@class tenure.script
