@@ -71,7 +71,7 @@ static const struct handle_class redis_class = {.name = REDIS_TYPE,
 
 struct redis_view *redis_check_view(lua_State *L, int index)
 {
-    struct redis_handle *db = luaL_testudata(L, index, REDIS_TYPE);
+    struct redis_handle *db = redis_test_mark(L, index, sizeof *db, &redis_class);
     struct redis_view *view = db ? &db->view : luaL_testudata(L, index, REDIS_VIEW_TYPE);
     luaL_argexpected(L, view != NULL, index, REDIS_TYPE);
     if (runtime_is_forked())
@@ -103,9 +103,8 @@ static int call(lua_State *L)
 
 static int command(lua_State *L)
 {
-    struct span name;
-    name.data = lua_tolstring(L, lua_upvalueindex(2), &name.size);
-    return send_command(L, lua_touserdata(L, lua_upvalueindex(1)), &name);
+    const struct redis_command *named = lua_touserdata(L, lua_upvalueindex(1));
+    return send_command(L, named->spec, &named->name);
 }
 
 /* Pushes a plain view of the handle that the value at index 1 is, or is a view of. */
@@ -215,8 +214,7 @@ static void add_methods(lua_State *L, const char *type)
     lua_getfield(L, -1, "__index");
     luaL_setfuncs(L, methods, 0);
     redis_open_subscriptions(L);
-    lua_pushnil(L);
-    redis_add_commands(L, -2, command);
+    redis_add_commands(L, command);
     lua_pop(L, 2);
 }
 

@@ -66,6 +66,7 @@ struct redis_operation {
     struct task *task;
     bool cleans_up; /* it began while its task was being closed */
     struct wait_queue settled;
+    unsigned spares; /* while it is not in use: how many are not, counting from it */
     uint64_t serial; /* rises when commands can no longer be added */
 };
 
@@ -85,10 +86,24 @@ int redis_await(lua_State *L, struct redis_operation *operation, wait_check chec
 /* A wait_check that gives the result of the batch's one command. */
 int redis_check_single(lua_State *L, void *operation, bool expired);
 
-/* Makes a table of methods answer to any other name with the command of that name: a closure of
- * `function` over the command's spec, its name and the value on top of the stack, which is popped.
- */
-void redis_add_commands(lua_State *L, int methods, lua_CFunction function);
+struct redis_command {
+    const struct command_spec *spec;
+    struct span name;
+};
+
+/* Makes the table of methods on top of the stack answer to any other name with the command of that
+ * name: a closure of `function` whose first upvalue is a struct redis_command. */
+void redis_add_commands(lua_State *L, lua_CFunction function);
+
+/* The userdata at `index` if it has that size and begins with `mark`, or else NULL. Every command
+ * checks a type, and this is several times faster than finding a metatable by name. */
+static inline void *redis_test_mark(lua_State *L, int index, size_t size, const void *mark)
+{
+    void *object = lua_touserdata(L, index);
+    return object && lua_rawlen(L, index) == size && memcmp(object, &mark, sizeof mark) == 0
+               ? object
+               : NULL;
+}
 
 /* redis_scripts.c */
 

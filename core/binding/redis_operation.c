@@ -13,6 +13,8 @@ enum {
     SPARE_BUFFER_SIZE = 16 * 1024
 };
 
+/* The registry holds the first spare operation, and the user value of each holds the next. The list
+ * ends in false, so that the registry's entry stays and storing to it never allocates. */
 static const char spares_key;
 
 static void on_settled(void *owner)
@@ -44,12 +46,13 @@ static int close_operation(lua_State *L)
         return 0;
     end_batch(operation, SPARE_BUFFER_SIZE);
     runtime_announce(operation->runtime);
-    lua_pushnil(L);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
+    const struct redis_operation *first = lua_touserdata(L, -1);
+    operation->spares = first ? first->spares + 1 : 1;
     lua_setiuservalue(L, 1, 1);
-    lua_Integer spares = (lua_Integer)lua_rawlen(L, lua_upvalueindex(1));
-    if (spares < SPARE_LIMIT) {
+    if (operation->spares <= SPARE_LIMIT) {
         lua_pushvalue(L, 1);
-        lua_rawseti(L, lua_upvalueindex(1), spares + 1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
     }
     return 0;
 }
@@ -68,18 +71,17 @@ static int collect_operation(lua_State *L)
 static struct redis_operation *push_operation(lua_State *L)
 {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
-    lua_Integer spares = (lua_Integer)lua_rawlen(L, -1);
-    if (spares > 0) {
-        lua_rawgeti(L, -1, spares);
-        lua_pushnil(L);
-        lua_rawseti(L, -3, spares);
-    } else {
-        memset(lua_newuserdatauv(L, sizeof(struct redis_operation), 1), 0,
-               sizeof(struct redis_operation));
-        luaL_setmetatable(L, OPERATION_TYPE);
+    struct redis_operation *operation = lua_touserdata(L, -1);
+    if (operation) {
+        lua_getiuservalue(L, -1, 1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
+        return operation;
     }
-    lua_replace(L, -2);
-    return lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    operation = lua_newuserdatauv(L, sizeof *operation, 1);
+    *operation = (struct redis_operation){0};
+    luaL_setmetatable(L, OPERATION_TYPE);
+    return operation;
 }
 
 struct redis_operation *redis_begin(lua_State *L, const struct redis_view *view,
@@ -155,36 +157,30 @@ static int make_command(lua_State *L)
     struct span name = check_bytes(L, 2);
     if (!isalpha((unsigned char)name.data[0]))
         return 0;
-    lua_pushlightuserdata(L, (void *)command_spec_find(name));
+    struct redis_command *command = lua_newuserdatauv(L, sizeof *command, 0);
+    *command = (struct redis_command){command_spec_find(name), name};
     lua_pushvalue(L, 2);
-    lua_pushvalue(L, lua_upvalueindex(1));
-    lua_pushcclosure(L, lua_tocfunction(L, lua_upvalueindex(2)), 3);
+    lua_pushcclosure(L, lua_tocfunction(L, lua_upvalueindex(1)), 2);
     lua_pushvalue(L, 2);
     lua_pushvalue(L, -2);
     lua_rawset(L, 1);
     return 1;
 }
 
-void redis_add_commands(lua_State *L, int methods, lua_CFunction function)
+void redis_add_commands(lua_State *L, lua_CFunction function)
 {
-    methods = lua_absindex(L, methods);
     lua_createtable(L, 0, 1);
-    lua_insert(L, -2);
     lua_pushcfunction(L, function);
-    lua_pushcclosure(L, make_command, 2);
+    lua_pushcclosure(L, make_command, 1);
     lua_setfield(L, -2, "__index");
-    lua_setmetatable(L, methods);
+    lua_setmetatable(L, -2);
 }
 
 void redis_open_operations(lua_State *L)
 {
-    define_type(L, OPERATION_TYPE, NULL,
-                (const luaL_Reg[]){{"__gc", collect_operation}, {NULL, NULL}});
-    luaL_getmetatable(L, OPERATION_TYPE);
-    lua_createtable(L, SPARE_LIMIT, 0);
-    lua_pushvalue(L, -1);
+    static const luaL_Reg metamethods[] = {
+        {"__close", close_operation}, {"__gc", collect_operation}, {NULL, NULL}};
+    define_type(L, OPERATION_TYPE, NULL, metamethods);
+    lua_pushboolean(L, false);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
-    lua_pushcclosure(L, close_operation, 1);
-    lua_setfield(L, -2, "__close");
-    lua_pop(L, 1);
 }

@@ -13,7 +13,10 @@ enum {
     OPERATION
 };
 
+static const char pipeline_mark;
+
 struct pipeline {
+    const char *mark;
     struct redis_operation *operation;
     uint64_t serial;
 };
@@ -25,13 +28,11 @@ struct verdict {
     bool doubtful;
 };
 
-/* The third upvalue is the metatable, which spares each command a look-up by name. */
 static struct redis_operation *check_pipeline(lua_State *L)
 {
-    const struct pipeline *pipeline = lua_touserdata(L, 1);
-    if (!pipeline || !lua_getmetatable(L, 1) || !lua_rawequal(L, -1, lua_upvalueindex(3)))
+    const struct pipeline *pipeline = redis_test_mark(L, 1, sizeof *pipeline, &pipeline_mark);
+    if (!pipeline)
         pipeline = luaL_checkudata(L, 1, PIPELINE_TYPE);
-    lua_pop(L, 1);
     if (pipeline->serial != pipeline->operation->serial || runtime_is_forked())
         luaL_error(L, "commands can be added only while the pipeline's function runs");
     return pipeline->operation;
@@ -68,9 +69,8 @@ static int call(lua_State *L)
 
 static int command(lua_State *L)
 {
-    struct span name;
-    name.data = lua_tolstring(L, lua_upvalueindex(2), &name.size);
-    return add_command(L, lua_touserdata(L, lua_upvalueindex(1)), &name);
+    const struct redis_command *named = lua_touserdata(L, lua_upvalueindex(1));
+    return add_command(L, named->spec, &named->name);
 }
 
 static int run(lua_State *L)
@@ -175,7 +175,7 @@ static int build(lua_State *L)
     struct redis_operation *operation = lua_touserdata(L, OPERATION);
     lua_pushvalue(L, FUNCTION);
     struct pipeline *pipeline = lua_newuserdatauv(L, sizeof *pipeline, 2);
-    *pipeline = (struct pipeline){operation, operation->serial};
+    *pipeline = (struct pipeline){&pipeline_mark, operation, operation->serial};
     luaL_setmetatable(L, PIPELINE_TYPE);
     lua_pushvalue(L, OPERATION);
     lua_setiuservalue(L, -2, 1);
@@ -243,14 +243,9 @@ int redis_transaction(lua_State *L)
 void redis_open_pipelines(lua_State *L)
 {
     static const luaL_Reg methods[] = {{"call", call}, {"run", run}, {NULL, NULL}};
-    define_type(L, PIPELINE_TYPE, NULL, NULL);
+    define_type(L, PIPELINE_TYPE, methods, NULL);
     luaL_getmetatable(L, PIPELINE_TYPE);
     lua_getfield(L, -1, "__index");
-    lua_pushnil(L);
-    lua_pushnil(L);
-    lua_pushvalue(L, -4);
-    luaL_setfuncs(L, methods, 3);
-    lua_pushvalue(L, -2);
-    redis_add_commands(L, -2, command);
+    redis_add_commands(L, command);
     lua_pop(L, 2);
 }

@@ -76,18 +76,33 @@ static void add_table(lua_State *L, int index, struct word_list *list)
     }
 }
 
+/* Makes room for the values from `first` to `last`, after the words that it has. */
+static void make_room(lua_State *L, int first, int last, struct word_list *list)
+{
+    list->capacity = list->count;
+    for (int i = first; i <= last; i++)
+        list->capacity += lua_type(L, i) == LUA_TTABLE ? count_table(L, i) : 1;
+    if (list->capacity <= INLINE_WORDS)
+        return;
+    struct span *words = lua_newuserdatauv(L, list->capacity * (sizeof *words + NUMBER_SIZE), 0);
+    list->words = memcpy(words, list->words, list->count * sizeof *words);
+    list->numbers = (void *)(words + list->capacity);
+}
+
 struct words redis_check_words(lua_State *L, int first, int last, const struct span *name,
                                struct word_room *room)
 {
-    struct word_list list = {room->words, room->numbers, 0, name != NULL};
-    for (int i = first; i <= last; i++)
-        list.capacity += lua_type(L, i) == LUA_TTABLE ? count_table(L, i) : 1;
-    if (list.capacity > INLINE_WORDS) {
-        list.words = lua_newuserdatauv(L, list.capacity * (sizeof(struct span) + NUMBER_SIZE), 0);
-        list.numbers = (void *)(list.words + list.capacity);
-    }
+    struct word_list list = {room->words, room->numbers, 0, INLINE_WORDS};
     if (name)
         list.words[list.count++] = *name;
+    /* Most commands are a few strings, which need no counting first. */
+    for (; first <= last && list.count < INLINE_WORDS && lua_type(L, first) == LUA_TSTRING;
+         first++) {
+        struct span *word = &list.words[list.count++];
+        word->data = lua_tolstring(L, first, &word->size);
+    }
+    if (first <= last)
+        make_room(L, first, last, &list);
     for (int i = first; i <= last; i++) {
         if (lua_type(L, i) == LUA_TTABLE)
             add_table(L, i, &list);
