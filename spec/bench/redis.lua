@@ -136,14 +136,15 @@ end
 
 -- The peer is ioredis with failoverDetector, since without it nothing watches the sentinels.
 local function measure_idle(kind)
-  local PERIOD, cpu, turns = 10, {}, {}
+  local SETTLING, PERIOD = 15, 10 -- V8 tidies its heap for some seconds after the start
+  local cpu, turns = {}, {}
   local ours <close> = peers.start("tenure", "spec/bench/redis", target_of(kind))
   local theirs <close> = peers.start("ioredis failoverDetector", "spec/bench/redis", target_of(kind))
   ours:ask("run", "get", 1, 1, 0)
   theirs:ask("run", "get", 1, 1, 0)
-  ours:send("idle", PERIOD + 10)
+  ours:send("idle", SETTLING + PERIOD + 10)
   for _, sign in ipairs { -1, 1 } do
-    tenure.sleep(sign < 0 and 2 or PERIOD)
+    tenure.sleep(sign < 0 and SETTLING or PERIOD)
     for index, peer in ipairs { ours, theirs } do
       local seconds, count = usage(peer:pid())
       cpu[index], turns[index] = (cpu[index] or 0) + sign * seconds, (turns[index] or 0) + sign * count
