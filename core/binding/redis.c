@@ -2,6 +2,7 @@
 #include "binding/redis.h"
 
 #include "base/clock.h"
+#include "binding/candidate.h"
 #include "binding/module.h"
 #include "redis/follow.h"
 
@@ -79,39 +80,37 @@ struct redis_view *redis_check_view(lua_State *L, int index)
     return view;
 }
 
-/* `name` is NULL if the command's name is the first argument. */
-static int send_command(lua_State *L, const struct command_spec *spec, const struct span *name)
+static int send_command(lua_State *L, const struct redis_command *named)
 {
     const struct redis_view *view = redis_check_view(L, 1);
     struct word_room room;
-    struct words words = redis_check_words(L, 2, lua_gettop(L), name, &room);
-    luaL_argcheck(L, words.count > 0, 2, "the name of a command is missing");
+    const struct command_spec *spec;
+    struct words words = redis_check_command(L, named, &room, &spec);
     struct redis_operation *operation =
         redis_begin(L, view, BATCH_SINGLE, view->db->client.options.timeout);
     if (!operation)
         return 3;
     struct error error;
-    if (!batch_add(operation->batch, spec ? spec : command_spec_find(words.at[0]), words, &error))
+    if (!batch_add(operation->batch, spec, words, &error))
         return redis_refuse(L, &error);
     return redis_await(L, operation, redis_check_single);
 }
 
 static int call(lua_State *L)
 {
-    return send_command(L, NULL, NULL);
+    return send_command(L, NULL);
 }
 
 static int command(lua_State *L)
 {
-    const struct redis_command *named = lua_touserdata(L, lua_upvalueindex(1));
-    return send_command(L, named->spec, &named->name);
+    return send_command(L, lua_touserdata(L, lua_upvalueindex(1)));
 }
 
 /* Pushes a plain view of the handle that the value at index 1 is, or is a view of. */
 static struct redis_view *push_view(lua_State *L)
 {
     struct redis_view *from = redis_check_view(L, 1);
-    struct redis_view *view = lua_newuserdatauv(L, sizeof *view, 2);
+    struct redis_view *view = lua_newuserdatauv(L, sizeof *view, 3);
     *view = (struct redis_view){.db = from->db};
     luaL_setmetatable(L, REDIS_VIEW_TYPE);
     if (from == &from->db->view)
@@ -142,6 +141,9 @@ static int fenced(lua_State *L)
     struct redis_view *view = push_view(L);
     view->fenced = true;
     view->fence.token = token;
+    view->term = term_test(L, 2);
+    lua_pushvalue(L, 2);
+    lua_setiuservalue(L, -2, 3);
     if (option_push(L, 3, "name", LUA_TSTRING)) {
         view->fence.name = check_bytes(L, -1);
         luaL_argcheck(L, view->fence.name.size > 0, 3, "the fence's name is empty");

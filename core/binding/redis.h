@@ -13,12 +13,14 @@ struct redis_view {
     struct redis_handle *db;
     bool replica, fenced;
     struct fence fence;
+    const struct term *term; /* if the fence was given one, and not just its token */
 };
 
 struct redis_handle {
     struct handle handle;
     struct redis_view view;
     struct client client;
+    struct redis_operation *builders; /* those whose function is running */
 };
 
 /* redis.c */
@@ -47,11 +49,21 @@ struct word_room {
     char numbers[INLINE_WORDS][NUMBER_SIZE];
 };
 
-/* Turns the values from `first` to `last` into words, after `name` unless that is NULL. A list
- * gives its elements, and any other table its keys and values. It may push a value, and the words
- * are valid while that and the values are on the stack. */
-struct words redis_check_words(lua_State *L, int first, int last, const struct span *name,
-                               struct word_room *room);
+struct redis_command {
+    const struct command_spec *spec;
+    struct span name;
+};
+
+/* These two may push a value. The words are valid while that and the arguments are on the stack. */
+
+/* Turns the arguments from index 2 on into a command. A list gives its elements, and another table,
+ * where the command takes pairs, its keys and values. If `named` is NULL, the first word names it.
+ */
+struct words redis_check_command(lua_State *L, const struct redis_command *named,
+                                 struct word_room *room, const struct command_spec **spec);
+
+/* The string, number or list at `index`. */
+struct words redis_check_list(lua_State *L, int index, struct word_room *room);
 
 /* Pushes one value. An error becomes a table of `err` and `code`. */
 void redis_push_reply(lua_State *L, struct reply reply);
@@ -63,7 +75,10 @@ void redis_push_error(lua_State *L, struct span message, const char *code);
 struct redis_operation {
     struct batch *batch;
     struct runtime *runtime;
+    const struct redis_view *view;
     struct task *task;
+    lua_State *builder; /* the coroutine in which its function runs, while it does */
+    struct redis_operation *prev, *next;
     bool cleans_up; /* it began while its task was being closed */
     struct wait_queue settled;
     unsigned spares; /* while it is not in use: how many are not, counting from it */
@@ -76,6 +91,10 @@ void redis_open_operations(lua_State *L);
 struct redis_operation *redis_begin(lua_State *L, const struct redis_view *view,
                                     enum batch_kind kind, uint64_t timeout);
 
+/* Bracket the time in which a pipeline's function adds commands. */
+void redis_begin_building(lua_State *L, struct redis_operation *operation);
+void redis_end_building(struct redis_operation *operation);
+
 /* Raises if the error is the caller's misuse, and otherwise pushes it as a failure. */
 int redis_refuse(lua_State *L, const struct error *error);
 
@@ -85,11 +104,6 @@ int redis_await(lua_State *L, struct redis_operation *operation, wait_check chec
 
 /* A wait_check that gives the result of the batch's one command. */
 int redis_check_single(lua_State *L, void *operation, bool expired);
-
-struct redis_command {
-    const struct command_spec *spec;
-    struct span name;
-};
 
 /* Makes the table of methods on top of the stack answer to any other name with the command of that
  * name: a closure of `function` whose first upvalue is a struct redis_command. */

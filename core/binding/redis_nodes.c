@@ -89,8 +89,11 @@ static void add_nodes(lua_State *L, const struct client *client, bool replicas)
     const struct node *node;
     for (uint32_t id = 0; (node = node_after(client, id, replicas));) {
         id = node->id;
-        add_entry(L, node->address, replicas ? "replica" : "master",
-                  !node->error.code && !node->silent, node->master ? &node->master->address : NULL);
+        const struct address *master = node->master          ? &node->master->address
+                                       : node->upstream.port ? &node->upstream
+                                                             : NULL;
+        add_entry(L, node->address, replicas || node->is_replica ? "replica" : "master",
+                  !node->error.code && !node->silent, master);
         if (client->cluster && !replicas)
             set_slots(L, client, id);
         if (client->follower)

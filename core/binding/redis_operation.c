@@ -3,10 +3,18 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/containers.h"
+#include "binding/candidate.h"
 #include "binding/redis.h"
 #include "redis/results.h"
 
 #define OPERATION_TYPE "tenure.redis.operation"
+
+/* The user values of an operation. */
+enum {
+    TASK_OR_SPARE = 1,
+    VIEW
+};
 
 enum {
     SPARE_LIMIT = 256,
@@ -30,9 +38,29 @@ static bool is_cancelled(void *owner)
     return task && (task_must_stop(task) || (task->state == TASK_CLOSING && !operation->cleans_up));
 }
 
-static void end_batch(struct redis_operation *operation, size_t kept)
+static bool is_deposed(void *owner)
+{
+    const struct term *term = ((struct redis_operation *)owner)->view->term;
+    return term && !term_holds_lease(term);
+}
+
+void redis_begin_building(lua_State *L, struct redis_operation *operation)
+{
+    operation->builder = L;
+    DL_PREPEND(operation->view->db->builders, operation);
+}
+
+void redis_end_building(struct redis_operation *operation)
 {
     operation->serial++;
+    if (operation->builder)
+        DL_DELETE(operation->view->db->builders, operation);
+    operation->builder = NULL;
+}
+
+static void end_batch(struct redis_operation *operation, size_t kept)
+{
+    redis_end_building(operation);
     if (operation->batch && !dispatch_release(operation->batch))
         operation->batch = NULL;
     if (operation->batch)
@@ -46,10 +74,12 @@ static int close_operation(lua_State *L)
         return 0;
     end_batch(operation, SPARE_BUFFER_SIZE);
     runtime_announce(operation->runtime);
+    lua_pushnil(L);
+    lua_setiuservalue(L, 1, VIEW);
     lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
     const struct redis_operation *first = lua_touserdata(L, -1);
     operation->spares = first ? first->spares + 1 : 1;
-    lua_setiuservalue(L, 1, 1);
+    lua_setiuservalue(L, 1, TASK_OR_SPARE);
     if (operation->spares <= SPARE_LIMIT) {
         lua_pushvalue(L, 1);
         lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
@@ -73,12 +103,12 @@ static struct redis_operation *push_operation(lua_State *L)
     lua_rawgetp(L, LUA_REGISTRYINDEX, &spares_key);
     struct redis_operation *operation = lua_touserdata(L, -1);
     if (operation) {
-        lua_getiuservalue(L, -1, 1);
+        lua_getiuservalue(L, -1, TASK_OR_SPARE);
         lua_rawsetp(L, LUA_REGISTRYINDEX, &spares_key);
         return operation;
     }
     lua_pop(L, 1);
-    operation = lua_newuserdatauv(L, sizeof *operation, 1);
+    operation = lua_newuserdatauv(L, sizeof *operation, VIEW);
     *operation = (struct redis_operation){0};
     luaL_setmetatable(L, OPERATION_TYPE);
     return operation;
@@ -101,15 +131,22 @@ struct redis_operation *redis_begin(lua_State *L, const struct redis_view *view,
     /* The function of a pipeline may yield in a coroutine that outlives the task. */
     if (task && kind != BATCH_SINGLE) {
         lua_rawgeti(L, LUA_REGISTRYINDEX, task->anchor);
-        lua_setiuservalue(L, -2, 1);
+        lua_setiuservalue(L, -2, TASK_OR_SPARE);
     }
+    if (kind != BATCH_SINGLE) {
+        lua_pushvalue(L, 1);
+        lua_setiuservalue(L, -2, VIEW);
+    }
+    operation->view = view;
     lua_toclose(L, -1);
     struct error error;
     struct batch_options options = {kind, timeout, view->replica,
                                     view->fenced ? &view->fence : NULL};
     if (!operation->batch && (operation->batch = malloc(sizeof(struct batch))))
-        *operation->batch =
-            (struct batch){.owner = operation, .settled = on_settled, .is_cancelled = is_cancelled};
+        *operation->batch = (struct batch){.owner = operation,
+                                           .settled = on_settled,
+                                           .is_cancelled = is_cancelled,
+                                           .is_deposed = is_deposed};
     if (operation->batch ? batch_start(operation->batch, &view->db->client, &options, &error)
                          : error_no_memory(&error))
         return operation;
@@ -124,6 +161,15 @@ int redis_refuse(lua_State *L, const struct error *error)
 
 int redis_await(lua_State *L, struct redis_operation *operation, wait_check check)
 {
+    const struct redis_operation *outer = NULL;
+    if (operation->batch->writes)
+        DL_SEARCH_SCALAR(operation->view->db->builders, outer, builder, L);
+    if (outer)
+        return luaL_error(L,
+                          "this write would not be part of the %s whose function makes it: call "
+                          "it on that function's argument",
+                          outer->batch->options.kind == BATCH_PIPELINE ? "pipeline"
+                                                                       : "transaction");
     dispatch_submit(operation->batch);
     return wait_for(L, operation->runtime,
                     (struct wait){&operation->settled, NEVER, check, operation, NULL});

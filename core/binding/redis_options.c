@@ -9,9 +9,18 @@ enum {
     MAPPING_LIMIT = 16384
 };
 
+static uint64_t option_seconds(lua_State *L, int index, const char *name, uint64_t otherwise)
+{
+    uint64_t duration = option_duration(L, index, name, otherwise);
+    if (duration >= 1000 * SECOND && duration != NEVER)
+        luaL_error(L, "option \"%s\" must be below 1000 seconds (not milliseconds), or math.huge",
+                   name);
+    return duration;
+}
+
 uint64_t redis_option_timeout(lua_State *L, int index, uint64_t otherwise)
 {
-    uint64_t timeout = option_duration(L, index, "timeout", otherwise);
+    uint64_t timeout = option_seconds(L, index, "timeout", otherwise);
     if (timeout == 0)
         luaL_error(L, "option \"timeout\" must be above zero; math.huge means no limit");
     return timeout;
@@ -109,7 +118,7 @@ static bool read_servers(lua_State *L, struct client_options *options, struct er
     struct connection_settings *servers = &options->servers;
     servers->kind = url->kind == SERVER_CLUSTER ? SERVER_CLUSTER : SERVER_SINGLE;
     servers->database = url->database;
-    servers->connect_timeout = option_duration(L, OPTIONS, "connect_timeout", SECOND);
+    servers->connect_timeout = option_seconds(L, OPTIONS, "connect_timeout", SECOND);
     if (servers->connect_timeout == 0)
         luaL_error(L, "option \"connect_timeout\" must be above zero");
     if (!copy_option(L, "username", url->username, &servers->username, error) ||
@@ -156,9 +165,11 @@ bool redis_read_options(lua_State *L, struct client_options *options, struct err
                                         "sentinel_tls",
                                         NULL};
     luaL_checktype(L, 1, LUA_TSTRING);
+    if (has_option(L, "db") || has_option(L, "database"))
+        luaL_error(L, "the database is no option: its number ends the URL, as in redis://host/2");
     check_options(L, OPTIONS, names, false);
     options->timeout = redis_option_timeout(L, OPTIONS, 5 * SECOND);
-    options->longest_hold = option_duration(L, OPTIONS, "failover_hold", 3 * SECOND);
+    options->longest_hold = option_seconds(L, OPTIONS, "failover_hold", 3 * SECOND);
     options->max_attempts = (unsigned)option_integer(L, OPTIONS, "max_attempts", 1, INT32_MAX, 0);
     options->pool_size = (size_t)option_integer(L, OPTIONS, "pool_size", 1, 65536, 64);
     options->max_pending = (size_t)option_integer(L, OPTIONS, "max_pending", 1, INT32_MAX, 100000);

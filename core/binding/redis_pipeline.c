@@ -49,28 +49,24 @@ static int end_add(lua_State *L, struct batch *batch, bool added, const struct e
     return 0;
 }
 
-static int add_command(lua_State *L, const struct command_spec *spec, const struct span *name)
+static int add_command(lua_State *L, const struct redis_command *named)
 {
     struct batch *batch = check_pipeline(L)->batch;
     struct word_room room;
-    struct words words = redis_check_words(L, 2, lua_gettop(L), name, &room);
-    luaL_argcheck(L, words.count > 0, 2, "the name of a command is missing");
+    const struct command_spec *spec;
+    struct words words = redis_check_command(L, named, &room, &spec);
     struct error error;
-    return end_add(L, batch,
-                   !batch->client || batch_add(batch, spec ? spec : command_spec_find(words.at[0]),
-                                               words, &error),
-                   &error);
+    return end_add(L, batch, !batch->client || batch_add(batch, spec, words, &error), &error);
 }
 
 static int call(lua_State *L)
 {
-    return add_command(L, NULL, NULL);
+    return add_command(L, NULL);
 }
 
 static int command(lua_State *L)
 {
-    const struct redis_command *named = lua_touserdata(L, lua_upvalueindex(1));
-    return add_command(L, named->spec, &named->name);
+    return add_command(L, lua_touserdata(L, lua_upvalueindex(1)));
 }
 
 static int run(lua_State *L)
@@ -160,7 +156,7 @@ static int submit(lua_State *L, int status, lua_KContext context)
     struct redis_operation *operation = lua_touserdata(L, OPERATION);
     struct batch *batch = operation->batch;
     struct error error;
-    operation->serial++;
+    redis_end_building(operation);
     if (!batch->client)
         return push_failuref(L, batch->streamed && batch->writes ? "unknown_outcome" : "closed",
                              "the redis handle was closed while the commands were being added");
@@ -174,13 +170,12 @@ static int build(lua_State *L)
 {
     struct redis_operation *operation = lua_touserdata(L, OPERATION);
     lua_pushvalue(L, FUNCTION);
-    struct pipeline *pipeline = lua_newuserdatauv(L, sizeof *pipeline, 2);
+    struct pipeline *pipeline = lua_newuserdatauv(L, sizeof *pipeline, 1);
     *pipeline = (struct pipeline){&pipeline_mark, operation, operation->serial};
     luaL_setmetatable(L, PIPELINE_TYPE);
     lua_pushvalue(L, OPERATION);
     lua_setiuservalue(L, -2, 1);
-    lua_pushvalue(L, 1); /* the view, which holds the fence */
-    lua_setiuservalue(L, -2, 2);
+    redis_begin_building(L, operation);
     lua_callk(L, 1, 0, 0, submit);
     return submit(L, LUA_OK, 0);
 }
@@ -228,7 +223,7 @@ int redis_transaction(lua_State *L)
     if (!lua_istable(L, OPTIONS) || lua_getfield(L, OPTIONS, "watch") == LUA_TNIL)
         return build(L);
     struct word_room room;
-    struct words keys = redis_check_words(L, lua_gettop(L), lua_gettop(L), NULL, &room);
+    struct words keys = redis_check_list(L, lua_gettop(L), &room);
     struct error error;
     if (keys.count == 0 || !operation->batch->client)
         return build(L);

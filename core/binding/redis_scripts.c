@@ -18,7 +18,7 @@ static struct words check_list(lua_State *L, int index, struct word_room *room)
     if (lua_isnil(L, index))
         return (struct words){room->words, 0};
     luaL_argexpected(L, lua_istable(L, index), index, "a list");
-    return redis_check_words(L, index, index, NULL, room);
+    return redis_check_list(L, index, room);
 }
 
 /* Pads the stack first, so that what is pushed later is not taken for an argument. */

@@ -114,7 +114,7 @@ static int subscribe_as(lua_State *L, enum subscription_kind kind)
     handle_keep_callback(L, SELF, OPTIONS, "on_gap");
     handle_anchor(L, SELF);
     struct word_room room;
-    struct words names = redis_check_words(L, NAMES, NAMES, NULL, &room);
+    struct words names = redis_check_list(L, NAMES, &room);
     luaL_argcheck(L, names.count > 0, NAMES, "the list is empty");
     if (!subscription_open(&subscriber->subscription, &db->client, kind, names, (size_t)limit,
                            &subscriber->handle.note))

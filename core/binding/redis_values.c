@@ -12,6 +12,7 @@ struct word_list {
     struct span *words;
     char (*numbers)[NUMBER_SIZE];
     size_t count, capacity;
+    int map; /* an argument that gave keys and values, or 0 */
 };
 
 /* The shortest digits that give the same number back. */
@@ -71,6 +72,7 @@ static void add_table(lua_State *L, int index, struct word_list *list)
     if (length > 0)
         return;
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
+        list->map = index;
         add_word(L, -2, index, list);
         add_word(L, -1, index, list);
     }
@@ -89,10 +91,10 @@ static void make_room(lua_State *L, int first, int last, struct word_list *list)
     list->numbers = (void *)(words + list->capacity);
 }
 
-struct words redis_check_words(lua_State *L, int first, int last, const struct span *name,
-                               struct word_room *room)
+static struct word_list read_words(lua_State *L, int first, int last, const struct span *name,
+                                   struct word_room *room)
 {
-    struct word_list list = {room->words, room->numbers, 0, INLINE_WORDS};
+    struct word_list list = {room->words, room->numbers, 0, INLINE_WORDS, 0};
     if (name)
         list.words[list.count++] = *name;
     /* Most commands are a few strings, which need no counting first. */
@@ -109,6 +111,32 @@ struct words redis_check_words(lua_State *L, int first, int last, const struct s
         else
             add_word(L, i, i, &list);
     }
+    return list;
+}
+
+static void refuse_map(lua_State *L, int argument)
+{
+    luaL_argerror(L, argument,
+                  "only commands that take pairs, such as HSET and MSET, take a table with names; "
+                  "to store one, use tenure.json.encode");
+}
+
+struct words redis_check_command(lua_State *L, const struct redis_command *named,
+                                 struct word_room *room, const struct command_spec **spec)
+{
+    struct word_list list = read_words(L, 2, lua_gettop(L), named ? &named->name : NULL, room);
+    luaL_argcheck(L, list.count > 0, 2, "the name of a command is missing");
+    *spec = named ? named->spec : command_spec_find(list.words[0]);
+    if (list.map && !((*spec)->traits & TRAIT_PAIRS))
+        refuse_map(L, list.map);
+    return (struct words){list.words, list.count};
+}
+
+struct words redis_check_list(lua_State *L, int index, struct word_room *room)
+{
+    struct word_list list = read_words(L, index, index, NULL, room);
+    if (list.map)
+        refuse_map(L, list.map);
     return (struct words){list.words, list.count};
 }
 

@@ -55,10 +55,11 @@ struct command {
 };
 
 struct batch {
-    /* Set by the owner. Neither may call back into this folder. */
+    /* Set by the owner. None may call back into this folder. */
     void *owner;
     void (*settled)(void *owner);
     bool (*is_cancelled)(void *owner); /* asked just before anything is sent */
+    bool (*is_deposed)(void *owner);   /* likewise, if it writes: has its fence's term ended? */
 
     /* What it holds. */
     struct client *client; /* NULL while it is not in use, and once the client has closed */

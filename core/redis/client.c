@@ -36,12 +36,26 @@ static void knock(struct timer *timer)
         timer_start(client->loop, timer, master->rests_until, knock);
 }
 
-void node_connected(struct node *node)
+static void note_plain_server(struct node *node, const struct connection *connection)
+{
+    char address[ADDRESS_TEXT_SIZE];
+    node->is_replica = connection->is_replica;
+    node->upstream = connection->upstream;
+    if (connection->is_monitored && !connection->is_replica && !node->client->ready)
+        log_warn(
+            "sentinels monitor Redis at %s, and a failover would silently lose what is written "
+            "through redis://; give the sentinels, with redis+sentinel://",
+            address_format(&node->address, address));
+}
+
+void node_connected(struct node *node, const struct connection *connection)
 {
     struct client *client = node->client;
     node->error.code = NULL;
     node->backoff.failures = 0;
     node->rests_until = 0;
+    if (client->options.url.kind == SERVER_SINGLE)
+        note_plain_server(node, connection);
     if (node != client->master || same_address(&node->address, &client->announced))
         return;
     if (client->ready)

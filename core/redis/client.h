@@ -38,6 +38,8 @@ struct node {
     struct backoff backoff;
     uint64_t rests_until; /* no new connection before then */
     bool silent;
+    bool is_replica; /* the server of a plain URL says so, of `upstream` */
+    struct address upstream;
 
     bool kept;   /* spares it from client_sweep */
     bool asked;  /* an ASK has led to it since the last slot map */
@@ -136,5 +138,5 @@ void client_mark_dirty(struct client *client, struct lane *lane);
 void client_flush(struct client *client);
 
 bool node_is_resting(struct node *node);
-void node_connected(struct node *node);
+void node_connected(struct node *node, const struct connection *connection);
 void node_failed(struct node *node, const struct error *error, bool was_ready);

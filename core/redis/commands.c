@@ -16,6 +16,7 @@
 #define TWO_KEYS KEYS(1, 2, 1)
 #define ALL_KEYS KEYS(1, -1, 1)
 #define COUNTED(at) .search = SEARCH_COUNTED, .count_at = (at)
+#define PAIRS .traits = TRAIT_PAIRS
 #define READS .traits = TRAIT_READS
 
 /* Commands that write to their first argument alone need no entry. */
@@ -32,7 +33,7 @@ static const struct {
      "zscore json.get json.type",
      {READS, ONE_KEY}},
     {"command echo info lastsave lolwut ping pubsub randomkey role time", {READS}},
-    {"acl bgrewriteaof bgsave cluster config debug failover latency module replicaof save shutdown "
+    {"acl bgrewriteaof bgsave cluster debug failover latency module replicaof save shutdown "
      "slaveof slowlog swapdb",
      {0}},
     {"client", {.refused_subcommands = "reply tracking"}},
@@ -44,8 +45,10 @@ static const struct {
     {"copy geosearchstore lmove rename renamenx rpoplpush smove zrangestore", {TWO_KEYS}},
     {"pfmerge sdiffstore sinterstore sunionstore", {ALL_KEYS}},
     {"bitop", {KEYS(2, -1, 1)}},
-    {"msetnx", {KEYS(1, -1, 2)}},
-    {"msetex", {COUNTED(1), .step = 2}},
+    {"hmset hset hsetex xadd", {PAIRS, ONE_KEY}},
+    {"config", {PAIRS}},
+    {"msetnx", {PAIRS, KEYS(1, -1, 2)}},
+    {"msetex", {PAIRS, COUNTED(1), .step = 2}},
     {"lmpop zmpop", {COUNTED(1)}},
     {"zdiffstore zinterstore zunionstore", {ONE_KEY, COUNTED(2)}},
     {"georadius georadiusbymember sort", {ONE_KEY, .search = SEARCH_STORE}},
@@ -55,7 +58,7 @@ static const struct {
     {"publish spublish", {.traits = TRAIT_CHANNEL}},
 
     {"mget", {READS, ALL_KEYS, .merge = MERGE_BY_KEY}},
-    {"mset", {KEYS(1, -1, 2), .merge = MERGE_FIRST}},
+    {"mset", {PAIRS, KEYS(1, -1, 2), .merge = MERGE_FIRST}},
     {"del unlink", {ALL_KEYS, .merge = MERGE_SUM}},
     {"exists touch", {READS, ALL_KEYS, .merge = MERGE_SUM}},
     {"dbsize", {READS | TRAIT_EVERYWHERE, .merge = MERGE_SUM}},

@@ -13,7 +13,8 @@ enum command_trait {
     TRAIT_EVERYWHERE = 1 << 3,  /* on a cluster, it is for all masters */
     TRAIT_CURSOR = 1 << 4,      /* SCAN: it means nothing to another node */
     TRAIT_CHANNEL = 1 << 5,     /* its first argument chooses the node, but is no key */
-    TRAIT_MILLISECONDS = 1 << 6 /* the unit of its timeout */
+    TRAIT_PAIRS = 1 << 6,       /* it takes names, each followed by its value */
+    TRAIT_MILLISECONDS = 1 << 7 /* the unit of its timeout */
 };
 
 /* How the replies of a command that was split are put together. */

@@ -22,7 +22,8 @@ enum step {
     STEP_NAME = 1 << 3,
     STEP_SELECT = 1 << 4,
     STEP_READONLY = 1 << 5,
-    STEP_PING = 1 << 6
+    STEP_SENTINELS = 1 << 6,
+    STEP_PING = 1 << 7
 };
 
 static bool encode_handshake(struct connection *connection)
@@ -31,6 +32,7 @@ static bool encode_handshake(struct connection *connection)
     const char *password = settings->password ? settings->password : "";
     char database[DECIMAL_SIZE];
     snprintf(database, sizeof database, "%d", settings->database);
+    bool plain = settings->kind == SERVER_SINGLE;
     const struct {
         bool wanted;
         const char *words[4];
@@ -39,10 +41,11 @@ static bool encode_handshake(struct connection *connection)
          {"AUTH", settings->username ? settings->username : password,
           settings->username ? password : NULL}},
         {true, {"HELLO", "2"}},
-        {connection->role != ROLE_ANY, {"ROLE"}},
+        {plain || connection->role != ROLE_ANY, {"ROLE"}},
         {settings->client_name != NULL, {"CLIENT", "SETNAME", settings->client_name}},
         {settings->database != 0, {"SELECT", database}},
         {settings->kind == SERVER_CLUSTER && connection->role == ROLE_REPLICA, {"READONLY"}},
+        {plain && connection->role == ROLE_ANY, {"PUBSUB", "NUMSUB", "__sentinel__:hello"}},
         {true, {"PING"}},
     };
     for (size_t i = 0; i < COUNT_OF(steps); i++) {
@@ -67,9 +70,10 @@ static bool check_login(const struct connection *connection, struct reply reply,
                               : "user name and password");
 }
 
-static bool check_role(const struct connection *connection, struct reply role, struct error *error)
+static bool check_role(struct connection *connection, struct reply role, struct error *error)
 {
     bool master = reply_is(role, "master");
+    connection->is_replica |= role.type != REPLY_NULL && !master;
     if (connection->role == ROLE_ANY || role.type == REPLY_NULL ||
         master == (connection->role == ROLE_MASTER))
         return true;
@@ -108,13 +112,20 @@ static bool check_step(struct connection *connection, enum step step, struct rep
                          connection->settings->kind == SERVER_SENTINEL
                              ? ", which is the option sentinel_password"
                              : "");
+    uint64_t number;
     switch (step) {
     case STEP_AUTH:
         return check_login(connection, reply, error);
     case STEP_HELLO:
         return check_hello(connection, reply, error);
     case STEP_ROLE:
+        if (reply_to_number(reply_element(reply, 2), UINT16_MAX, &number))
+            word_to_address(reply_text(reply_element(reply, 1)), number, &connection->upstream);
         return check_role(connection, reply_element(reply, 0), error);
+    case STEP_SENTINELS:
+        connection->is_monitored =
+            reply_to_number(reply_element(reply, 1), INT64_MAX, &number) && number > 0;
+        return true;
     case STEP_SELECT:
         return reply.type != REPLY_ERROR ||
                error_set(error, "redis_error", "it refused database %d: %.*s",

@@ -44,7 +44,10 @@ struct connection {
     struct reply_reader reader;
     struct address address; /* as announced, before any mapping */
     bool ready;
-    uint64_t server_id; /* the server's number for this client, or 0 */
+    /* What a plain server, of which no role was demanded, said of itself. */
+    bool is_replica, is_monitored;
+    struct address upstream; /* a replica's master; the port is 0 if it did not say */
+    uint64_t server_id;      /* the server's number for this client, or 0 */
 
     const struct connection_settings *settings;
     const struct connection_hooks *hooks;

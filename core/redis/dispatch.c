@@ -215,10 +215,15 @@ static bool is_held(const struct batch *batch)
     return batch->client->holding && batch->writes;
 }
 
+static bool is_deposed(const struct batch *batch)
+{
+    return batch->writes && batch->options.fence && batch->is_deposed(batch->owner);
+}
+
 bool dispatch_may_send(struct batch *batch)
 {
     return !batch->finished && !batch->halted && !batch->client->closing && !is_held(batch) &&
-           !batch->is_cancelled(batch->owner);
+           !batch->is_cancelled(batch->owner) && !is_deposed(batch);
 }
 
 static void explain_no_node(struct batch *batch, const struct command *command)
@@ -321,6 +326,9 @@ static bool end_round(struct batch *batch)
     struct error cause;
     if (client->closing) {
         fail_closed(batch);
+    } else if (is_deposed(batch) && !batch->is_cancelled(batch->owner)) {
+        error_set(&cause, "not_leader", "the term is over, so its write was not sent");
+        dispatch_fail(batch, &cause);
     } else if (waits && connection_error_is_lasting(&batch->obstacle)) {
         dispatch_fail(batch, &batch->obstacle);
     } else if (client->options.max_attempts && batch->attempts >= client->options.max_attempts) {

@@ -168,7 +168,7 @@ static void on_writable(void *owner)
 {
     struct lane *lane = owner;
     if (lane->node && !lane->used_at)
-        node_connected(lane->node);
+        node_connected(lane->node, lane->connection);
     client_mark_dirty(lane->client, lane);
 }
 

@@ -53,6 +53,10 @@ describe("connecting to Redis", function()
   it("raises for a bad option", function()
     raises('did you mean "timeout"', tenure.redis, server.url, { timeot = 1 })
     raises("above zero", tenure.redis, server.url, { timeout = 0 })
+    for _, name in ipairs { "timeout", "connect_timeout", "failover_hold" } do
+      raises("not milliseconds", tenure.redis, server.url, { [name] = 3000 })
+    end
+    raises("ends the URL", tenure.redis, server.url, { db = 2 })
     raises("without spaces", tenure.redis, server.url, { client_name = "my app" })
     raises("must be a function", tenure.redis, server.url, { master_changed = true })
     raises("address_map", tenure.redis, server.url, { address_map = { "x" } })
@@ -274,6 +278,8 @@ describe("retries", function()
     local reader <close> = replica:connect { timeout = 30 }
     fails("redis_error", "READONLY", reader:set("k", 1))
     assert.is_false(reader:get("k"))
+    assert.same({ { address = replica.address, role = "replica", master = server.address, healthy = true } },
+      reader:nodes())
   end)
 
   it("queue no more than max_pending while the server is away", function()

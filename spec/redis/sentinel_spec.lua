@@ -83,6 +83,15 @@ describe("a Sentinel handle", function()
     assert.equal("PONG", db:ping())
   end)
 
+  it("is recommended to whoever dials its master directly", function()
+    local code = 'assert(require("tenure").redis(os.getenv "URL"))'
+    local function log_of(server)
+      return select(2, assert(tenure.exec { "lua5.4", "-e", code, env = { URL = server.url }, capture = true }))
+    end
+    assert.matches("warn .*sentinels monitor Redis at", log_of(group.servers[1]))
+    assert.equal("", log_of(group.servers[2]))
+  end)
+
   it("maps announced addresses", function()
     local link <close> = group.servers[1]:proxy()
     local db <close> = group:connect { address_map = { [group.servers[1].address] = link.address } }
@@ -186,7 +195,7 @@ describe("a planned failover", function()
         os.execute("sleep 0.05")
         new = group:master()
       until new ~= old
-      assert.equal(1, db:incr("blocked"))
+      assert.equal(1, coroutine.wrap(db.incr)(db, "blocked"))
     end, { watch = { "watched" } }))
     assert(db:transaction(function(t) t:set("watched", 1) end, { watch = { "watched" } }))
     paused:signal("CONT")
