@@ -1,4 +1,5 @@
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "election/machine.h"
@@ -46,6 +47,7 @@ static void forget_place(struct step *step)
     c->position = (struct position){0};
     c->rival = (struct rival){.absent = true};
     c->token = 0;
+    c->rewatch_at = 0;
     c->holder = c->renew_now = c->in_parts = c->node_left = c->record_left = false;
 }
 
@@ -109,6 +111,13 @@ static void disconnect(struct step *step)
     c->connected = false;
 }
 
+/* Spreads the reads of a session's many leaders, which would otherwise hold up their renewals. Each
+ * renewal checks the node meanwhile. */
+static uint64_t own_delay(const struct contender *c)
+{
+    return 2 * renewal_period(c) / 256 * (strtoul(c->stem, NULL, 16) % 256);
+}
+
 static void take_in(struct step *step, const struct contender_event *event)
 {
     struct contender *c = step->c;
@@ -118,6 +127,7 @@ static void take_in(struct step *step, const struct contender_event *event)
         c->session_id = event->session_id;
         c->session_timeout = event->session_timeout;
         c->renew_now = c->holder;
+        c->rewatch_at = c->holder ? step->now + own_delay(c) : 0;
         break;
     case CONTENDER_DISCONNECTED:
         disconnect(step);

@@ -195,6 +195,7 @@ struct contender {
     enum contender_write write;
     uint64_t write_sent, stall_at;
     uint64_t settled_at; /* before then, watches that a short term would not need are not set */
+    uint64_t rewatch_at; /* after a reconnect, a leader only renews until then */
     struct rival rival;
     struct node_name heir;
     char heir_lease[LEASE_TEXT_SIZE];

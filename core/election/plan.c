@@ -237,6 +237,8 @@ static void lead(struct step *step)
     if (c->phase == PHASE_STOPPING && c->end != END_RESIGNED && c->end != END_ASKED)
         return;
     renew(step);
+    if (!is_due(step, c->rewatch_at))
+        return;
     /* While nobody is behind it, each change of the queue is listed, which shows a lost node. */
     if (c->position.next[0] || is_due(step, c->settled_at))
         need(step, SLOT_NODE, in_queue(ZK_EXISTS, c->place.name));

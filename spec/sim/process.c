@@ -64,7 +64,8 @@ void process_start(void *nothing)
     (void)nothing;
     struct process *process = new_process();
     char uuid[UUID_SIZE];
-    snprintf(uuid, sizeof uuid, "%08x-0000-4000-8000-000000000000", process->number);
+    snprintf(uuid, sizeof uuid, "%06x%02x-0000-4000-8000-000000000000", process->number % 0x10000,
+             (uint8_t)random_below(256));
     contender_init(&process->contender, election_kind, span_of("id"), uuid);
     client_start(process);
     stand(process);
