@@ -235,6 +235,8 @@ static void on_read(struct step *step, enum contender_slot slot, const struct zk
 {
     struct contender *c = step->c;
     bool found = reply->result == ZK_OK;
+    if (reply->result == ZK_NO_MEMORY) /* no reason to give up: it is read again */
+        return;
     c->fresh |= slot_bit(slot);
     if (!found && reply->result != ZK_NO_NODE) {
         if (c->phase != PHASE_LEAVING && slot != SLOT_RESIGNATION)
