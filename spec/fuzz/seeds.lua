@@ -3,7 +3,7 @@
 local UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 local seeds = {
-  addresses = { "a:2181, b:2181/app/x", "[::1]:2181,[fe80::1%lo]", "\xEF\xBB\xBF10.0.0.1:1\r\n", "::1", "zk://a", "u:p@a" },
+  addresses = { "a:2181, b:2181/app/x", "[::1]:1,[fe80::1%lo]", "\u{FEFF}10.0.0.1:1\r\n", "::1", "zk://a", "u:p@a" },
   paths = { "/a/b", "/a.lease/b", "/caf\u{e9}/\u{20ac}/\u{1F600}", "/a/../", "timout timeout" },
   names = {
     "_c_" .. UUID .. "-t10000-latch-0000000001",
@@ -15,13 +15,40 @@ local seeds = {
   -- Connected, told to stand, joined, listed alone, given its token and its claim, and then renewing.
   contender = { "\0\x82\x88" .. "\0\0\1\0" .. "\30\0\1\1\1" .. "\40\0\1\0" .. "\0\0\1\0" .. "\x87\50" },
   discovery = {
-    [=[{"name":"s","id":"i","address":"127.0.0.1","port":21080,"sslPort":null,"payload":["java.util.ArrayList",[1.5,"\u00e9"]],
+    [=[{"name":"s","id":"i","address":"127.0.0.1","port":21080,"sslPort":null,
+       "payload":["java.util.ArrayList",[1.5,"\u00e9"]],
        "registrationTimeUTC":5,"serviceType":"DYNAMIC","enabled":false,"load":{"a":1e3},"capacity":2,
        "uriSpec":{"parts":[{"value":"scheme","variable":true},{"value":"://","variable":false}]}}]=],
     [[{"id":"i","uriSpec":"{a}","load":0.1,"payload":{"@class":"java.util.HashMap"}}]],
   },
+  redis_urls = { "redis://u:QZXJ@h:1/0", "rediss+sentinel://:QZXJ%40@a,[::1]:2/m%20n/1", "redis+cluster://QZXJ@a:1,b" },
+  redis_texts = {
+    "+switch-master my master 10.0.0.1 1 ::1 2",
+    "+odown master my master h 1 #quorum 2/2",
+    "+sdown slave h:2 h 2 @ my master h 1",
+    "MOVED 3999 127.0.0.1:6381",
+    "ASK 1 :2",
+    "XREADGROUP GROUP g c BLOCK 1.5 STREAMS {a}b c 0 0",
+    "EVAL s 2 a b c",
+    "BLMPOP 0.5 2 a b LEFT",
+    "MIGRATE h 1  0 1 KEYS a b",
+    "SORT a STORE b",
+  },
+  redis_replies = {
+    "*1\r\n*4\r\n:0\r\n:5460\r\n*2\r\n$1\r\nh\r\n:1\r\n*4\r\n$1\r\n?\r\n:2\r\n+id\r\n*2\r\n+ip\r\n+::1\r\n",
+    "+OK\r\n-ERR no\r\n:-1\r\n$-1\r\n*-1\r\n*0\r\n$0\r\n\r\n",
+  },
+  redis = {},
   zookeeper = {},
 }
+
+-- The first byte chooses the client. 0 to 3 answer all that a connection asks, and 48 sends the command that follows.
+for _, client in ipairs { 0, 1, 2, 130, 131 } do
+  for _, command in ipairs { 2, 4, 7, 11, 17, 96, 193 } do
+    local answers = ("\0\1\2\3"):rep(3)
+    table.insert(seeds.redis, string.char(client) .. answers .. string.char(48, command) .. answers .. "\57")
+  end
+end
 
 -- The first byte chooses the users. Zeros and ones are plain successes, and ones fill the listings.
 for _, users in ipairs { 1, 2, 4, 8, 9, 16, 40, 127 } do

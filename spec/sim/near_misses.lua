@@ -17,8 +17,16 @@ return {
             op.version = own_version;
         request->ops[request->count++] = op;]],
     },
-    { "plan", "static struct contender_op in_queue(", "static int32_t own_version; static struct contender_op in_queue(" },
-    { "plan", "void plan(struct step *step)\n{", "void plan(struct step *step)\n{ own_version = step->c->holder ? step->c->rival.version : INT32_MAX;" },
+    {
+      "plan",
+      "static struct contender_op in_queue(",
+      "static int32_t own_version; static struct contender_op in_queue(",
+    },
+    {
+      "plan",
+      "void plan(struct step *step)\n{",
+      "void plan(struct step *step)\n{ own_version = step->c->holder ? step->c->rival.version : INT32_MAX;",
+    },
     {
       "observations",
       "c->place.since = c->write_sent;",
@@ -44,7 +52,11 @@ return {
       "SLOT_RELEASE, in_lease(ZK_DELETE, c->holder && c->rival.uuid[0] ? c->rival.uuid : c->place.uuid)",
     },
     { "observations", "} else if (!is_queued(c)) {", "} else if (!is_queued(c) && slot != SLOT_LEASE) {" },
-    { "observations", "if (strcmp(uuid, c->place.uuid) == 0) {", "if (is_queued(c) && strcmp(uuid, c->place.uuid) == 0) {" },
+    {
+      "observations",
+      "if (strcmp(uuid, c->place.uuid) == 0) {",
+      "if (is_queued(c) && strcmp(uuid, c->place.uuid) == 0) {",
+    },
   },
   {
     name = "an unconditional take-over",
@@ -84,7 +96,11 @@ return {
   },
   {
     name = "a second term from the same queue node",
-    { "contender", "[PHASE_STOPPING] = 1 << PHASE_LEAVING", "[PHASE_STOPPING] = 1 << PHASE_LEAVING | 1 << PHASE_WAITING" },
+    {
+      "contender",
+      "[PHASE_STOPPING] = 1 << PHASE_LEAVING",
+      "[PHASE_STOPPING] = 1 << PHASE_LEAVING | 1 << PHASE_WAITING",
+    },
     {
       "contender",
       "if (c->phase == PHASE_STOPPING)\n            machine_enter(step, PHASE_LEAVING);",

@@ -20,7 +20,6 @@ struct peer peers[MOST_PEERS];
 
 static struct loop loop;
 static struct mailbox mailbox;
-static struct note note = {.mailbox = &mailbox};
 static uint64_t now, farewells;
 static uint32_t randomness;
 
@@ -125,6 +124,13 @@ __attribute__((visibility("default"))) int connect(int fd, __CONST_SOCKADDR_ARG 
     return -1;
 }
 
+static void ignore(struct note *note, void *context)
+{
+    (void)note, (void)context;
+}
+
+static struct note note = {.mailbox = &mailbox, .deliver = ignore};
+
 struct note *stage_begin(void)
 {
     if (!mailbox.loop) {
@@ -139,7 +145,7 @@ struct note *stage_begin(void)
     return &note;
 }
 
-void peer_close(struct peer *peer)
+void peer_hang_up(struct peer *peer)
 {
     if (peer->fd >= 0)
         close(peer->fd);
@@ -150,7 +156,7 @@ void peer_close(struct peer *peer)
 void peer_send(struct peer *peer, struct span bytes)
 {
     if (peer->fd >= 0 && send(peer->fd, bytes.data, bytes.size, MSG_NOSIGNAL) < 0)
-        peer_close(peer);
+        peer_hang_up(peer);
 }
 
 static void receive(struct peer *peer)
@@ -160,7 +166,7 @@ static void receive(struct peer *peer)
     while ((size = read(peer->fd, bytes, sizeof bytes)) > 0)
         REQUIRE(buffer_append(&peer->received, bytes, (size_t)size));
     if (size == 0 || errno != EAGAIN)
-        peer_close(peer);
+        peer_hang_up(peer);
 }
 
 static bool has_due_timer(void)
@@ -180,6 +186,7 @@ void stage_run(uint64_t duration)
             timer->fire(timer);
         }
         loop_poll(&loop, false);
+        mailbox_deliver(&mailbox, NULL);
         loop_flush(&loop);
     } while ((has_due_timer() || loop_is_behind(&loop) || poll(&ready, 1, 0) > 0) &&
              ++turns < MOST_TURNS);

@@ -27,7 +27,7 @@ struct note *stage_begin(void);
 void stage_run(uint64_t duration);
 
 void peer_send(struct peer *peer, struct span bytes);
-void peer_close(struct peer *peer);
+void peer_hang_up(struct peer *peer);
 
 /* The client must have closed everything. */
 void stage_end(void);

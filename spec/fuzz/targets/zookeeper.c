@@ -307,7 +307,7 @@ void fuzz(struct span whole)
         else if (choice < 228)
             peer_send(peer, next_text(&input));
         else if (choice < 232)
-            peer_close(peer);
+            peer_hang_up(peer);
         else if (choice < 244)
             use(&users, choice);
         stage_run(choice < 244 ? 0 : (choice - 243) * 100 * MILLISECOND);

@@ -1,0 +1,51 @@
+/* Replies, which must read the same however they are cut up, and the slot maps in them. */
+#include <sys/param.h>
+
+#include "../support/input.h"
+#include "redis/slots.h"
+
+static void try_slot_map(struct reply map)
+{
+    struct slot_range range;
+    struct address address;
+    for (struct reply element, node; reply_shift(&map, &element);) {
+        if (!slot_range_parse(element, &range))
+            continue;
+        REQUIRE(range.first <= range.last && range.last < SLOT_COUNT);
+        while (reply_shift(&range.nodes, &node))
+            if (slot_node_parse(node, &(struct address){"asked", 1}, &address))
+                REQUIRE(address.host[0] && address.port > 0);
+    }
+}
+
+/* Appends the replies to `all`, and returns whether the input was sound. */
+static bool read_all(struct span input, size_t piece, struct buffer *all)
+{
+    struct reply_reader reader = {0};
+    struct error error = {0};
+    int status = 0;
+    for (size_t at = 0; at < input.size && status == 0; at += piece) {
+        reply_reader_feed(&reader, (struct span){input.data + at, MIN(piece, input.size - at)});
+        while ((status = reply_reader_next(&reader, &error)) == 1) {
+            const char *flat = buffer_data(&reader.flat);
+            REQUIRE(reply_end(reply_at(flat)) == flat + buffer_size(&reader.flat));
+            REQUIRE(buffer_append(all, flat, buffer_size(&reader.flat)));
+            try_slot_map(reply_at(flat));
+        }
+    }
+    if (status < 0)
+        require_error(&error, "protocol");
+    reply_reader_free(&reader);
+    return status == 0;
+}
+
+void fuzz(struct span input)
+{
+    struct buffer whole = {0}, pieces = {0};
+    REQUIRE(read_all(input, input.size, &whole) == read_all(input, 1 + input.size % 7, &pieces));
+    size_t size = buffer_size(&whole);
+    REQUIRE(size == buffer_size(&pieces));
+    REQUIRE(size == 0 || memcmp(buffer_data(&whole), buffer_data(&pieces), size) == 0);
+    buffer_free(&whole);
+    buffer_free(&pieces);
+}

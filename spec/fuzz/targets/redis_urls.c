@@ -1,0 +1,20 @@
+/* Redis URLs. No message may show the password, whatever surrounds it. */
+#include "../support/input.h"
+#include "redis/url.h"
+
+#define SECRET "QZXJ"
+
+void fuzz(struct span input)
+{
+    struct redis_url url;
+    struct error error = {0};
+    if (redis_url_parse(input, &url, &error)) {
+        REQUIRE(url.seed_count >= 1 && (url.kind != SERVER_SINGLE || url.seed_count == 1));
+        REQUIRE((url.kind == SERVER_SENTINEL) == (url.master_name != NULL));
+        REQUIRE(url.database >= 0 && (url.kind != SERVER_CLUSTER || url.database == 0));
+    } else {
+        require_error(&error, "bad_url");
+        REQUIRE(!strstr(error.message, SECRET));
+    }
+    redis_url_free(&url);
+}
