@@ -1,0 +1,12 @@
+# A copy of the module whose allocations spec/exhaustion can fail. Only `make test` builds it.
+STARVED_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf open_memstream \
+  json_loadb
+
+test: export STARVED := yes
+ifdef STARVED
+all: $(BUILD)/starved/tenure.so
+endif
+
+$(BUILD)/starved/tenure.so: $(OBJECTS) $(BUILD)/spec/exhaustion/starve.o
+	@mkdir -p $(@D)
+	$(CC) -shared -Wl,-z,nodelete $(STARVED_CALLS:%=-Wl,--wrap=%) $(ALL_LDFLAGS) -o $@ $^ $(LIBS)
