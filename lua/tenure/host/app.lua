@@ -136,7 +136,7 @@ end
 function App:load_group()
   local app = self.shared
   local function report_size()
-    native.set_metric("group_members", app.group:size())
+    native.set_metric("group_members", app.group:size() or 0)
   end
   local on_change = self:callback("membership_changed", 1, self.settings.metrics and report_size)
   app.group = self:open("group", app.zk.group, app.zk, self.keys.group, { on_change = on_change })
