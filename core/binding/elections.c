@@ -308,6 +308,7 @@ static int open_candidate(lua_State *L)
     }
     if (zk->handle.state != HANDLE_OPEN)
         return handle_push_closed(L, &zk->handle);
+    options.has_work = candidate->has_term_callbacks;
     options.changed = &candidate->handle.note;
     error_no_memory(&error);
     control_lock();

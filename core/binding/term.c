@@ -36,7 +36,7 @@ void term_resign(struct term *term)
     if (!term->candidate->election)
         return;
     control_lock();
-    election_resign(term->candidate->election, term->facts.token);
+    election_resign(term->candidate->election, term->facts.token, term->scope.failed);
     control_unlock();
     scope_cancel(&term->scope);
 }

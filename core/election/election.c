@@ -13,6 +13,7 @@
 
 #define FIRST_BACKOFF (200 * MILLISECOND)
 #define LONGEST_BACKOFF (30 * SECOND)
+#define IDLE_WARNING (2 * SECOND)
 #define CLOSING_PATIENCE (2 * SECOND) /* for a server that has gone silent */
 
 struct election {
@@ -22,13 +23,13 @@ struct election {
     bool requeues;
 
     enum contender_phase phase; /* as of the last step */
-    bool held;
+    bool has_work, held, work_failed;
     bool proven; /* it has waited or led, so trouble is not a mistake in its configuration */
     bool closed, released, impatient;
     struct error failure;
     uint64_t term_began;
     struct backoff backoff;
-    struct timer rejoin, grace, patience;
+    struct timer rejoin, grace, patience, idle;
     struct job review;
     char id[];
 };
@@ -64,6 +65,13 @@ static void rejoin_later(struct election *election)
     if (!election->closed)
         timer_start(control_loop(), &election->rejoin,
                     clock_after(backoff_next(&election->backoff)), on_rejoin);
+}
+
+static void on_idle(struct timer *timer)
+{
+    log_warn("leading %s, but its callback has not started: Lua is busy, or does not call "
+             "tenure.run or tenure.step",
+             CONTAINER_OF(timer, struct election, idle)->driver.path);
 }
 
 static void on_grace_over(struct timer *timer)
@@ -114,6 +122,8 @@ const char *election_end_reason(const struct election *election)
         [END_LEASE_EXPIRED] = "lease_expired", [END_SESSION_LOST] = "session_lost",
         [END_NODE_DELETED] = "node_deleted",   [END_REFUSED] = "refused"};
     enum term_end end = election->driver.contender.end;
+    if (end == END_RESIGNED && election->work_failed)
+        return "error";
     return end == END_RESIGNED && election->closed ? "closed" : reasons[end];
 }
 
@@ -128,6 +138,7 @@ static void on_term_ended(struct election *election)
     log_printf(ended_willingly(c) ? LOG_LEVEL_INFO : LOG_LEVEL_WARN,
                "no longer leading %s (token %" PRId64 "): %s", election->driver.path, c->token,
                election_end_reason(election));
+    timer_stop(control_loop(), &election->idle);
     if (election->held)
         return;
     /* A program that only polls may be in the middle of something, unless it ended the term. */
@@ -193,6 +204,10 @@ static void on_step(struct driver *driver, const struct contender_actions *actio
     }
     if (before != PHASE_LEADING && c->phase == PHASE_LEADING) {
         election->term_began = clock_now();
+        election->work_failed = false;
+        if (election->has_work)
+            timer_start(control_loop(), &election->idle, election->term_began + IDLE_WARNING,
+                        on_idle);
         log_info("leading %s as %s (token %" PRId64 ")", driver->path, election->id, c->token);
     }
     if (before == PHASE_LEADING && c->phase != PHASE_LEADING)
@@ -245,6 +260,7 @@ struct election *election_open(struct zk_session *session, const struct election
         !options->requeues && uncontended[hash % COUNT_OF(uncontended)] == hash;
     election->changed = options->changed;
     election->requeues = options->requeues;
+    election->has_work = options->has_work;
     election->backoff = (struct backoff){FIRST_BACKOFF, LONGEST_BACKOFF, 0};
     timer_start(control_loop(), &election->patience, options->deadline, on_impatience);
     tell(election, CONTENDER_STAND);
@@ -323,14 +339,17 @@ bool election_hold(struct election *election, int64_t token)
     if (!election->held && !election->requeues)
         tell(election, CONTENDER_WITHDRAW);
     election->held = true;
+    timer_stop(control_loop(), &election->idle);
     ledger_update_contender(election->entry, contender_of(election), true);
     return true;
 }
 
-void election_resign(struct election *election, int64_t token)
+void election_resign(struct election *election, int64_t token, bool failed)
 {
-    if (contender_of(election)->token == token)
-        tell(election, CONTENDER_RESIGN);
+    if (!election_term_is_active(election, token))
+        return;
+    election->work_failed = failed;
+    tell(election, CONTENDER_RESIGN);
 }
 
 void election_finish(struct election *election, bool failed)

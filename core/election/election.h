@@ -11,6 +11,7 @@ struct election_options {
     enum node_kind kind;
     struct span id;
     bool requeues; /* after a term that was taken, as a latch always does */
+    bool has_work; /* each term is meant to be held, and it is worth a warning if one is not */
     /* When to stop waiting behind live contenders, or for a connection; or NEVER. */
     uint64_t deadline;
     struct note *changed; /* posted when a term begins or ends, and when it has failed or left */
@@ -49,8 +50,8 @@ uint64_t election_patient_until(const struct election *election);
  * Returns false if that term is already over. */
 bool election_hold(struct election *election, int64_t token);
 
-/* Ends the term, if it is still on. */
-void election_resign(struct election *election, int64_t token);
+/* Ends the term, if it is still on. `failed` says that an error in its work is the reason. */
+void election_resign(struct election *election, int64_t token, bool failed);
 
 /* Why the held term ended, as a word for users. */
 const char *election_end_reason(const struct election *election);

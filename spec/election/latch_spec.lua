@@ -199,6 +199,17 @@ describe("a latch", function()
     assert.is_true(latch:term().token > term.token)
   end)
 
+  it("warns when its callback is never served, and logs an error as the reason for an end", function()
+    local _, log = assert(fixture.run(([[
+      local latch = tenure.zookeeper(address):latch(%q, { is_leader = error, not_leader = tenure.stop })
+      repeat until latch:has_leadership()
+      os.execute("sleep 3")
+      tenure.log.level("info")
+      tenure.run()
+    ]]):format(path)))
+    assert.matches("its callback has not started.*no longer leading [^\n]*: error\n", log)
+  end)
+
   it("keeps its term over a reconnection", function()
     local zk, link = fixture.connect_by_proxy()
     local term = assert(join(nil, zk):await(20))
