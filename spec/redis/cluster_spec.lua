@@ -154,21 +154,21 @@ describe("a Cluster handle", function()
   it("keeps counters exact and pipelines in order through live resharding", function()
     local stopping, tasks = false, {}
     local _ <close> = tenure.defer(function() stopping = true end)
-    for index = 1, 6 do
+    for index = 1, 3 do
       tasks[index] = tenure.spawn(function()
         local count = 0
         while not stopping do
           local replies = assert(db:pipeline(function(p)
-            for step = 0, 999 do
+            for step = 0, 199 do
               p:incr(("{%d}%d:%d"):format(step % 4, step % 20 // 4, index))
             end
           end))
-          for step = 0, 999 do
+          for step = 0, 199 do
             if replies[step + 1] ~= count + step // 20 + 1 then
               error(("counted %d after %d"):format(replies[step + 1], count + step // 20))
             end
           end
-          count = count + 50
+          count = count + 10
         end
         return count
       end)

@@ -112,7 +112,7 @@ describe("a Redis handle", function()
     end)
 
     it("with a value of 100 MB", function()
-      local value = ("0123456789"):rep(10000000)
+      local value = ("0123456789"):rep(support.large(10000000))
       assert(db:set("big", value))
       assert.is_true(db:get("big") == value)
     end)
@@ -174,11 +174,11 @@ describe("a Redis handle", function()
 
     it("take a million commands", function()
       local replies = assert(db:pipeline(function(p)
-        for _ = 1, 1000000 do
+        for _ = 1, support.large(1000000) do
           p:incr("n")
         end
       end, { timeout = 120 }))
-      for index = 1, 1000000 do
+      for index = 1, support.large(1000000) do
         if replies[index] ~= index then
           error(("reply %d is %s"):format(index, replies[index]))
         end

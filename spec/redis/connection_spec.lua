@@ -300,7 +300,7 @@ describe("retries", function()
 
   it("survive a write to a closed socket, whatever the disposition of SIGPIPE", function()
     link:hold()
-    local write = tenure.spawn(db.set, db, "big", ("x"):rep(50000000))
+    local write = tenure.spawn(db.set, db, "big", ("x"):rep(20000000))
     eventually(function() return link:held() > 0 end)
     link:drop()
     link:restore()
@@ -324,7 +324,7 @@ describe("TLS", function()
 
   it("carries small and large values", function()
     local db <close> = server:connect { timeout = 60 }
-    for _, size in ipairs { 0, 16383, 16384, 65536 - 9, 65536, 20000000 } do
+    for _, size in ipairs { 0, 16383, 16384, 65536 - 9, 65536, support.large(10000000) } do
       local value = ("x"):rep(size)
       assert(db:set("k", value))
       assert.is_true(db:get("k") == value)

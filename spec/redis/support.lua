@@ -5,6 +5,11 @@ local testing = require "tenure.testing"
 
 local support = {}
 
+-- ThreadSanitizer makes each byte some fifty times dearer, so there the large cases are a tenth.
+function support.large(size)
+  return os.getenv "SANITIZE" == "tsan" and size // 10 or size
+end
+
 -- Asserts that the results are nil, a message that holds `text`, and that code.
 function support.fails(code, text, value, message, actual)
   assert.same({ nil, code }, { value, actual }, tostring(message))
