@@ -108,15 +108,20 @@ static int paths(lua_State *L)
 static int size(lua_State *L)
 {
     struct cache_handle *self = check_cache(L);
-    bool is_open = self->handle.state == HANDLE_OPEN;
-    lua_pushinteger(L, is_open ? (lua_Integer)cache_size(self->cache) : 0);
+    if (self->handle.state != HANDLE_OPEN)
+        return handle_push_closed(L, &self->handle);
+    struct error error;
+    size_t count;
+    if (!cache_size(self->cache, &count, &error))
+        return push_failure(L, &error);
+    lua_pushinteger(L, (lua_Integer)count);
     return 1;
 }
 
-static enum cache_state get_state(struct cache_handle *self, struct error *why)
+static enum cache_state get_state(struct cache_handle *self, uint64_t barrier, struct error *why)
 {
     if (self->handle.state == HANDLE_OPEN)
-        return cache_get_state(self->cache, why);
+        return cache_get_state(self->cache, barrier, why);
     error_set(why, "closed", "the cache handle is closed");
     return CACHE_FAILED;
 }
@@ -124,21 +129,20 @@ static enum cache_state get_state(struct cache_handle *self, struct error *why)
 static int is_stale(lua_State *L)
 {
     struct error why;
-    return push_staleness(L, get_state(check_cache(L), &why), &why);
+    return push_staleness(L, get_state(check_cache(L), 0, &why), &why);
 }
 
 static int check_current(lua_State *L, void *self, bool expired)
 {
     struct error why;
-    return push_awaited(L, get_state(self, &why), &why, expired);
+    uint64_t barrier = (uint64_t)lua_tointeger(L, BARRIER_INDEX);
+    return push_awaited(L, get_state(self, barrier, &why), &why, expired);
 }
 
 static int await(lua_State *L)
 {
     struct cache_handle *self = check_cache(L);
-    return wait_for(
-        L, self->handle.runtime,
-        (struct wait){&self->handle.changed, check_deadline(L, 2), check_current, self, NULL});
+    return watcher_await(L, self->handle.state == HANDLE_OPEN ? self->cache : NULL, check_current);
 }
 
 static int push_event(lua_State *L, void *subject)

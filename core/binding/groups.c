@@ -101,12 +101,22 @@ static void note_seen(lua_State *L, const struct group_handle *self)
     lua_pop(L, 1);
 }
 
-static int members(lua_State *L)
+/* Catches up and returns 0, or pushes why the members are not known and returns how many values. */
+static int refuse_unless_known(lua_State *L, struct group_handle *self)
 {
-    struct group_handle *self = check_group(L);
     if (self->handle.state != HANDLE_OPEN)
         return handle_push_closed(L, &self->handle);
     catch_up(L, self);
+    struct error error;
+    return group_is_known(&self->group, &error) ? 0 : push_failure(L, &error);
+}
+
+static int members(lua_State *L)
+{
+    struct group_handle *self = check_group(L);
+    int refusal = refuse_unless_known(L, self);
+    if (refusal)
+        return refusal;
     note_seen(L, self);
     lua_createtable(L, (int)group_size(&self->group), 0);
     for (size_t i = 0; i < group_size(&self->group); i++) {
@@ -119,9 +129,10 @@ static int members(lua_State *L)
 static int size(lua_State *L)
 {
     struct group_handle *self = check_group(L);
-    catch_up(L, self);
-    bool is_open = self->handle.state == HANDLE_OPEN;
-    lua_pushinteger(L, is_open ? (lua_Integer)group_size(&self->group) : 0);
+    int refusal = refuse_unless_known(L, self);
+    if (refusal)
+        return refusal;
+    lua_pushinteger(L, (lua_Integer)group_size(&self->group));
     return 1;
 }
 
@@ -146,8 +157,11 @@ static int get(lua_State *L)
         return push_member(L, self, member);
     if (self->handle.state != HANDLE_OPEN)
         return handle_push_closed(L, &self->handle);
-    return push_failuref(L, self->group.is_loaded ? "no_node" : "not_ready",
-                         "no member \"%s\" is known in %s", lua_tostring(L, 2), self->group.path);
+    struct error error;
+    group_explain_absence(&self->group, lua_tostring(L, 2), "no_node", &error);
+    /* The cache may have become current, with that member, since the first look. */
+    member = find(L, self);
+    return member ? push_member(L, self, member) : push_failure(L, &error);
 }
 
 static int note_error(lua_State *L)
@@ -178,6 +192,7 @@ static int pick(lua_State *L)
         how.strategy = (enum strategy)check_choice(L, 2, "strategy", strategy_names);
     struct span key;
     if (how.strategy == STRATEGY_HASH || !lua_isnoneornil(L, 3)) {
+        make_whole(L, 3, LUA_TNUMBER);
         key = check_bytes(L, 3);
         how.key = &key;
     }
@@ -190,41 +205,38 @@ static int pick(lua_State *L)
     return member ? push_member(L, self, member) : push_failure(L, &error);
 }
 
-static enum cache_state get_state(lua_State *L, struct group_handle *self, struct error *why)
+static enum cache_state get_state(lua_State *L, struct group_handle *self, uint64_t barrier,
+                                  struct error *why)
 {
     if (self->handle.state != HANDLE_OPEN) {
         error_set(why, "closed", "the group handle is closed");
         return CACHE_FAILED;
     }
-    enum cache_state state = group_get_state(&self->group, why);
+    enum cache_state state = group_get_state(&self->group, barrier, why);
     catch_up(L, self);
-    return self->group.is_behind ? group_get_state(&self->group, why) : state;
+    return self->group.is_behind ? group_get_state(&self->group, barrier, why) : state;
 }
 
 static int is_stale(lua_State *L)
 {
     struct error why;
-    return push_staleness(L, get_state(L, check_group(L), &why), &why);
+    return push_staleness(L, get_state(L, check_group(L), 0, &why), &why);
 }
 
 static int check_current(lua_State *L, void *self, bool expired)
 {
     struct error why;
-    enum cache_state state = get_state(L, self, &why);
+    enum cache_state state = get_state(L, self, (uint64_t)lua_tointeger(L, BARRIER_INDEX), &why);
     if (state == CACHE_CURRENT)
         note_seen(L, self);
     return push_awaited(L, state, &why, expired);
 }
 
-static int wait_on(lua_State *L, struct group_handle *self, wait_check check)
-{
-    return wait_for(L, self->handle.runtime,
-                    (struct wait){&self->handle.changed, check_deadline(L, 2), check, self, NULL});
-}
-
 static int await(lua_State *L)
 {
-    return wait_on(L, check_group(L), check_current);
+    struct group_handle *self = check_group(L);
+    bool is_open = self->handle.state == HANDLE_OPEN;
+    return watcher_await(L, is_open ? self->group.cache : NULL, check_current);
 }
 
 /* The revision that the caller knows is at index 3. */
@@ -251,7 +263,9 @@ static int changed(lua_State *L)
     if (lua_rawget(L, 3) == LUA_TNIL)
         lua_pushinteger(L, (lua_Integer)self->group.revision);
     lua_replace(L, 3);
-    return wait_on(L, self, check_changed);
+    return wait_for(
+        L, self->handle.runtime,
+        (struct wait){&self->handle.changed, check_deadline(L, 2), check_changed, self, NULL});
 }
 
 static int push_event(lua_State *L, void *subject)

@@ -1,11 +1,14 @@
 /* zk:register. */
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/containers.h"
 #include "binding/json.h"
 #include "binding/watching.h"
 #include "watch/registration.h"
 #include "zk/path.h"
+
+#define LONGEST_INTERVAL (3600 * SECOND)
 
 struct member_handle {
     struct handle handle;
@@ -31,6 +34,27 @@ static const char *const state_names[] = {[KEPT_ABSENT] = "unregistered",
                                           [KEPT_DUPLICATE] = "duplicate",
                                           [KEPT_REFUSED] = "refused"};
 
+/* Replaces the table on top of the stack with a copy whose numbered keys, such as the ids of rooms,
+ * are strings, as they will be in JSON. */
+static void name_loads(lua_State *L)
+{
+    luaL_checkstack(L, 8, NULL);
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, -3); lua_pop(L, 1)) {
+        lua_pushvalue(L, -2);
+        if (lua_isinteger(L, -1))
+            lua_tostring(L, -1);
+        lua_pushvalue(L, -1);
+        if (lua_rawget(L, -5) != LUA_TNIL)
+            luaL_error(L, "\"load\" has the key %s twice, as a number and as a string",
+                       lua_tostring(L, -2));
+        lua_pop(L, 1);
+        lua_pushvalue(L, -2);
+        lua_rawset(L, -5);
+    }
+    lua_remove(L, -2);
+}
+
 /* Reads the table at `index`, which may be absent. The caller gives up `fields`, which is made
  * last, when nothing can raise any more. */
 static bool read_report(lua_State *L, int index, struct report *report, struct error *error)
@@ -40,15 +64,13 @@ static bool read_report(lua_State *L, int index, struct report *report, struct e
         report->data = check_bytes(L, -1);
     int first = lua_gettop(L) + 1, count = lua_istable(L, index) ? FIELD_COUNT : 0;
     for (int i = 0; i < count; i++) {
-        lua_pushstring(L, option_names[FIRST_FIELD + i]);
-        lua_rawget(L, index);
-        /* A port often comes from a command line, as text. */
-        int is_whole;
-        lua_Integer whole = lua_tointegerx(L, -1, &is_whole);
-        if (is_whole && strstr(option_names[FIRST_FIELD + i], "port")) {
-            lua_pop(L, 1);
-            lua_pushinteger(L, whole);
-        }
+        const char *name = option_names[FIRST_FIELD + i];
+        lua_pushstring(L, name);
+        int type = lua_rawget(L, index);
+        if (strstr(name, "port")) /* which often comes from a command line, as text */
+            make_whole(L, -1, type);
+        else if (type == LUA_TTABLE && strcmp(name, "load") == 0)
+            name_loads(L);
     }
     report->fields = json_object();
     for (int i = 0; i < count && report->fields; i++) {
@@ -204,7 +226,10 @@ static int register_member(lua_State *L)
     struct member_handle *self = watcher_new(L, &member_class, option_names);
     const char *path = name_member(L);
     uint64_t interval = option_duration(L, OPTIONS_INDEX, "interval", 0);
-    option_push(L, OPTIONS_INDEX, "data", LUA_TSTRING); /* to raise before it is anchored */
+    if (interval > LONGEST_INTERVAL)
+        return luaL_error(L, "option \"interval\" is in seconds, and may be at most 3600");
+    handle_guard(L, HANDLE_INDEX);
+    int guard = lua_gettop(L);
     self->has_callback = handle_keep_callback(L, HANDLE_INDEX, OPTIONS_INDEX, "on_state");
     handle_anchor(L, HANDLE_INDEX);
     struct report report;
@@ -215,6 +240,7 @@ static int register_member(lua_State *L)
                   registration_open(&self->registration, session, path, &report, interval,
                                     &self->handle.note, &error);
     json_decref(report.fields);
+    handle_guard_dismiss(L, guard);
     return watcher_return(L, opened, &error);
 }
 

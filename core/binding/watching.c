@@ -36,6 +36,16 @@ int watcher_return(lua_State *L, bool opened, const struct error *error)
     return push_refusal(L, error);
 }
 
+int watcher_await(lua_State *L, struct cache *cache, wait_check check)
+{
+    struct handle *handle = lua_touserdata(L, 1);
+    uint64_t deadline = check_deadline(L, 2);
+    lua_settop(L, BARRIER_INDEX - 1);
+    lua_pushinteger(L, cache ? (lua_Integer)cache_begin_barrier(cache) : 0);
+    return wait_for(L, handle->runtime,
+                    (struct wait){&handle->changed, deadline, check, handle, NULL});
+}
+
 int push_awaited(lua_State *L, enum cache_state state, const struct error *why, bool expired)
 {
     if (state == CACHE_CURRENT) {
@@ -54,6 +64,17 @@ int push_staleness(lua_State *L, enum cache_state state, const struct error *why
         return 1;
     lua_pushstring(L, why->message);
     return 2;
+}
+
+void make_whole(lua_State *L, int index, int type)
+{
+    int is_whole;
+    lua_Integer whole = lua_tointegerx(L, index, &is_whole);
+    if (!is_whole || lua_type(L, index) != type)
+        return;
+    index = lua_absindex(L, index);
+    lua_pushinteger(L, whole);
+    lua_replace(L, index);
 }
 
 void push_data(lua_State *L, const struct snapshot *snapshot)

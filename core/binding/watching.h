@@ -26,9 +26,19 @@ int push_refusal(lua_State *L, const struct error *error);
 /* Ends a constructor: returns the handle, or discards it and refuses. */
 int watcher_return(lua_State *L, bool opened, const struct error *error);
 
+/* The await method, for the handle at index 1 and its cache, which is NULL once it is closed.
+ * `check` finds the barrier at BARRIER_INDEX. */
+enum {
+    BARRIER_INDEX = 3
+};
+int watcher_await(lua_State *L, struct cache *cache, wait_check check);
+
 /* The results of await, or WAIT_PENDING, and those of is_stale. */
 int push_awaited(lua_State *L, enum cache_state state, const struct error *why, bool expired);
 int push_staleness(lua_State *L, enum cache_state state, const struct error *why);
+
+/* Replaces the value at `index` with an integer, if it has that Lua type and stands for one. */
+void make_whole(lua_State *L, int index, int type);
 
 /* Pushes the snapshot's data, or nil if it was not kept. */
 void push_data(lua_State *L, const struct snapshot *snapshot);

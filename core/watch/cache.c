@@ -48,31 +48,56 @@ void cache_close(struct cache *cache)
     free(cache);
 }
 
-enum cache_state cache_get_state(struct cache *cache, struct error *why)
+uint64_t cache_begin_barrier(struct cache *cache)
+{
+    control_lock();
+    uint64_t barrier = mirror_begin_barrier(&cache->mirror);
+    control_unlock();
+    return barrier;
+}
+
+enum cache_state cache_get_state(struct cache *cache, uint64_t barrier, struct error *why)
 {
     control_lock();
     enum cache_state state = mirror_state(&cache->mirror, why);
+    if (state == CACHE_CURRENT && cache->mirror.barriers_passed < barrier) {
+        state = CACHE_STALE;
+        error_set(why, "stale",
+                  "ZooKeeper has not yet confirmed that the copy of %.300s is current",
+                  cache->mirror.root->path);
+    }
     control_unlock();
     return state;
 }
 
-size_t cache_size(struct cache *cache)
+/* Whether what the mirror holds at and below a node, which may be NULL, means anything. */
+static bool is_known(const struct mirror *mirror, const struct node *node, const char *path,
+                     struct error *error)
 {
-    control_lock();
-    size_t size = cache->mirror.size;
-    control_unlock();
-    return size;
+    if (node && node->failure != ZK_OK && !node->children)
+        return zk_result_error(node->failure, "read", path, error);
+    return mirror->is_loaded ||
+           error_set(error, "not_ready", "%.300s is not loaded yet: call await first", path);
 }
 
-static void explain_absence(const struct mirror *mirror, const char *path, struct error *error)
+bool cache_size(struct cache *cache, size_t *size, struct error *error)
 {
-    const struct node *node = mirror_find(mirror, path);
-    if (node && node->failure != ZK_OK)
-        zk_result_error(node->failure, "read", path, error);
-    else if (!mirror->is_loaded)
-        error_set(error, "not_ready", "%.300s is not loaded yet: call await first", path);
-    else
-        error_set(error, "no_node", "the cache holds no node %.300s", path);
+    const struct mirror *mirror = &cache->mirror;
+    control_lock();
+    *size = mirror->size;
+    bool known = is_known(mirror, mirror->root, mirror->root->path, error);
+    control_unlock();
+    return known;
+}
+
+static bool explain_absence(const struct mirror *mirror, const char *path, struct error *error)
+{
+    if (!is_known(mirror, mirror_find(mirror, path), path, error))
+        return false;
+    if (mirror_state(mirror, error) != CACHE_CURRENT)
+        return error_set(error, "stale", "%.200s may exist, for the cache is stale: %s", path,
+                         error->message);
+    return error_set(error, "no_node", "the cache holds no node %.300s", path);
 }
 
 static struct snapshot *snapshot_of(const struct node *node)
@@ -96,12 +121,10 @@ static bool collect(const struct mirror *mirror, const char *path, struct snapsh
                     struct error *error)
 {
     const struct node *parent = path ? mirror_find(mirror, path) : mirror->root, *node;
-    if (path && !snapshot_of(parent) &&
-        !(parent == mirror->root && mirror->options.hides_root && mirror->is_loaded &&
-          parent->failure == ZK_OK)) {
-        explain_absence(mirror, path, error);
+    if (!is_known(mirror, parent, path ? path : parent->path, error))
         return false;
-    }
+    if (path && !snapshot_of(parent) && (!parent || mirror_shows(mirror, parent)))
+        return explain_absence(mirror, path, error);
     size_t room = mirror->size;
     if (path)
         DL_COUNT(parent->children, node, room);
@@ -141,7 +164,7 @@ void snapshots_free(struct snapshots *list)
 
 struct change *cache_peek(struct cache *cache)
 {
-    if (cache->next == cache->end && cache->mirror.feed.count > 0) {
+    if (cache->next == cache->end && cache_backlog(cache) > 0) {
         cache->next = cache->end = 0;
         control_lock();
         while (cache->end < BATCH && feed_take(&cache->mirror.feed, &cache->batch[cache->end]))
@@ -158,5 +181,5 @@ void cache_consume(struct cache *cache)
 
 size_t cache_backlog(const struct cache *cache)
 {
-    return cache->end - cache->next + cache->mirror.feed.count;
+    return cache->mirror.is_loaded ? cache->end - cache->next + cache->mirror.feed.count : 0;
 }

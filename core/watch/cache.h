@@ -36,12 +36,19 @@ struct cache *cache_open(struct zk_session *session, const char *root,
                          struct cache_options *options, struct note *note, struct error *error);
 void cache_close(struct cache *cache);
 
-/* Unless the state is CACHE_CURRENT, `why` explains it. */
-enum cache_state cache_get_state(struct cache *cache, struct error *why);
+/* Returns the number of a barrier, which is passed once the cache holds all that ZooKeeper had
+ * committed before this call. The note is posted then. */
+uint64_t cache_begin_barrier(struct cache *cache);
 
-size_t cache_size(struct cache *cache);
+/* Until the barrier, which may be 0 for none, is passed, the cache is not CACHE_CURRENT. In any
+ * other state `why` explains it. */
+enum cache_state cache_get_state(struct cache *cache, uint64_t barrier, struct error *why);
 
-/* Each of these fails with "no_node", or with "not_ready" while it may just not be loaded yet. */
+/* None of the next three lets ignorance pass for absence. They fail with "not_ready" during the
+ * first load, and with the error of a node that cannot be read. A node that is missing is "no_node"
+ * only if the cache is current, and otherwise "stale". */
+
+bool cache_size(struct cache *cache, size_t *size, struct error *error);
 
 /* Returns a reference. */
 struct snapshot *cache_get(struct cache *cache, const char *path, struct error *error);
@@ -51,8 +58,8 @@ bool cache_list(struct cache *cache, const char *parent, struct snapshots *list,
                 struct error *error);
 void snapshots_free(struct snapshots *list);
 
-/* The oldest change, which stays the cache's until cache_consume; or NULL, which takes no lock. The
- * mark comes once, when the first load is over. */
+/* The oldest change, which stays the cache's until cache_consume; or NULL, which takes no lock.
+ * There are none until the first load is over, and the mark follows those of that load. */
 struct change *cache_peek(struct cache *cache);
 void cache_consume(struct cache *cache);
 

@@ -92,13 +92,38 @@ void group_catch_up(struct group *group)
     }
 }
 
-enum cache_state group_get_state(struct group *group, struct error *why)
+enum cache_state group_get_state(struct group *group, uint64_t barrier, struct error *why)
 {
-    enum cache_state state = cache_get_state(group->cache, why);
+    enum cache_state state = cache_get_state(group->cache, barrier, why);
     if (!group->is_behind)
         return state;
     error_no_memory(why);
     return CACHE_FAILED;
+}
+
+bool group_is_known(struct group *group, struct error *error)
+{
+    size_t size;
+    if (group->is_behind)
+        return error_no_memory(error);
+    if (group_size(group) == 0 && !cache_size(group->cache, &size, error))
+        return false;
+    return group->is_loaded ||
+           error_set(error, "not_ready", "%s is not loaded yet: call await first", group->path);
+}
+
+void group_explain_absence(struct group *group, const char *id, const char *code,
+                           struct error *error)
+{
+    if (!group_is_known(group, error))
+        return;
+    if (group_get_state(group, 0, error) != CACHE_CURRENT)
+        error_set(error, "stale", "%s is stale, and may have members that it does not know of: %s",
+                  group->path, error->message);
+    else if (id)
+        error_set(error, code, "%s has no member \"%s\"", group->path, id);
+    else
+        error_set(error, code, "%s has no members", group->path);
 }
 
 static void explain(struct group *group, const char *code, struct error *error)
@@ -108,12 +133,8 @@ static void explain(struct group *group, const char *code, struct error *error)
     error->code = code;
     if (error_is(error, "no_memory")) {
         error_no_memory(error);
-    } else if (size == 0 && group_get_state(group, error) == CACHE_FAILED) {
-        return;
-    } else if (!group->is_loaded) {
-        error_set(error, "not_ready", "%s is not loaded yet: call await first", group->path);
     } else if (size == 0) {
-        error_set(error, code, "%s has no members", group->path);
+        group_explain_absence(group, NULL, code, error);
     } else if (error_is(error, "full")) {
         error_set(error, code, "every available member of %s is full", group->path);
     } else {

@@ -44,7 +44,15 @@ void group_close(struct group *group);
 void group_catch_up(struct group *group);
 
 /* As cache_get_state. Catch up afterwards, to have all that the state speaks for. */
-enum cache_state group_get_state(struct group *group, struct error *why);
+enum cache_state group_get_state(struct group *group, uint64_t barrier, struct error *why);
+
+/* Whether the members mean anything, having been loaded. Fails as cache_size does. */
+bool group_is_known(struct group *group, struct error *error);
+
+/* Words the lack of a member, or with a NULL id of any: as `code` if the group is current, and
+ * otherwise as "stale" or as group_is_known does. */
+void group_explain_absence(struct group *group, const char *id, const char *code,
+                           struct error *error);
 
 static inline size_t group_size(const struct group *group)
 {
@@ -55,7 +63,7 @@ static inline size_t group_size(const struct group *group)
 struct member *group_at(const struct group *group, size_t position);
 struct member *group_find(const struct group *group, const char *id);
 
-/* Fails as picker_pick does, or with "not_ready". */
+/* Fails as picker_pick does, or as group_explain_absence does. */
 struct member *group_pick(struct group *group, const struct pick *pick, struct error *error);
 
 void group_note_error(struct group *group, struct member *member);

@@ -259,7 +259,7 @@ static void step(struct kept *kept)
     if (op.type == ZK_EXISTS && !kept->closing)
         op.watch = &kept->watch;
     if (op.type == ZK_SET)
-        kept->next_set = kept->interval == NEVER ? NEVER : now + kept->interval;
+        kept->next_set = now + kept->interval;
     kept->sent = kept->status.wanted;
     enum zk_result result = zk_send(kept->session, &op, &kept->call, done);
     if (result != ZK_OK)

@@ -68,6 +68,7 @@ static void want(struct node *node, unsigned requests)
     node->wanted |= requests & requests_of(node);
     if (node->before || !(node->wanted & ~in_flight(node)))
         return;
+    mirror->has_worked = true;
     DL_APPEND2(mirror->queue, node, before, after);
     zk_turn_wait(mirror->session, &mirror->turn, on_turn);
 }
@@ -100,15 +101,34 @@ static void set_failure(struct node *node, enum zk_result failure)
     node->mirror->failing += counts_as_failing(node);
 }
 
+/* One barrier at a time, or later ones could keep adding to what an earlier one waits for. */
+static bool needs_sync(const struct mirror *mirror)
+{
+    return mirror->barriers_asked > mirror->barriers_sent &&
+           mirror->barriers_sent == mirror->barriers_passed;
+}
+
+static void ask_for_sync(struct mirror *mirror)
+{
+    if (needs_sync(mirror))
+        zk_turn_wait(mirror->session, &mirror->turn, on_turn);
+}
+
 /* Ends the handling of a reply or an event: tells the owner whatever is new. */
 static void announce(struct mirror *mirror)
 {
-    if (mirror->owing == 0 && !mirror->is_loaded) {
-        mirror->is_loaded = true;
-        feed_mark(&mirror->feed);
+    bool passes = mirror->owing == 0 && mirror->barriers_passed < mirror->barriers_synced;
+    if (passes) {
+        mirror->barriers_passed = mirror->barriers_synced;
+        ask_for_sync(mirror);
     }
+    if (mirror->owing == 0 && !mirror->is_loaded) {
+        feed_mark(&mirror->feed);
+        mirror->is_loaded = true;
+    }
+    mirror->is_catching_up &= mirror->owing > 0;
     enum cache_state state = mirror_state(mirror, NULL);
-    if (state != mirror->announced || mirror->feed.count > 0)
+    if (passes || state != mirror->announced || (mirror->is_loaded && mirror->feed.count > 0))
         note_post(mirror->note);
     mirror->announced = state;
 }
@@ -199,6 +219,14 @@ static void on_retry(struct timer *timer)
     for (struct node *node = mirror->nodes; node; node = node->hh.next)
         if (node->failure != ZK_OK)
             want(node, READ | LIST);
+    ask_for_sync(mirror);
+}
+
+static void retry_later(struct mirror *mirror)
+{
+    if (!mirror->retry.active)
+        timer_start(control_loop(), &mirror->retry, clock_after(backoff_next(&mirror->backoff)),
+                    on_retry);
 }
 
 /* No event tells of a change of ACL, so trying again takes a timer. */
@@ -218,9 +246,7 @@ static void fail(struct node *node, unsigned request, enum zk_result result)
     if (counts_as_failing(node))
         mirror->failure = error;
     set_owed(node, node->owed & ~(request == READ ? READ | LIST : LIST));
-    if (!mirror->retry.active)
-        timer_start(control_loop(), &mirror->retry, clock_after(backoff_next(&mirror->backoff)),
-                    on_retry);
+    retry_later(mirror);
 }
 
 /* Returns false without memory. */
@@ -412,9 +438,43 @@ static enum zk_result send_request(struct node *node, unsigned request)
                : zk_read_batched(mirror->session, op.type, op.path, call, done);
 }
 
+/* The events of all earlier writes have come, so what remains is the reads that they prompted. */
+static void on_synced(struct zk_call *call, const struct zk_reply *reply)
+{
+    struct mirror *mirror = CONTAINER_OF(call, struct mirror, sync);
+    if (reply->result != ZK_OK) {
+        mirror->barriers_sent = mirror->barriers_passed;
+        retry_later(mirror);
+        return;
+    }
+    mirror->barriers_synced = mirror->barriers_sent;
+    for (struct node *node = mirror->nodes; node && mirror->has_worked; node = node->hh.next)
+        set_owed(node, node->owed | node->wanted | in_flight(node));
+    mirror->has_worked = mirror->owing > 0;
+    announce(mirror);
+}
+
+static void send_sync(struct mirror *mirror)
+{
+    struct zk_op op = {.type = ZK_SYNC, .path = mirror->root->path};
+    if (zk_send(mirror->session, &op, &mirror->sync, on_synced) == ZK_OK)
+        mirror->barriers_sent = mirror->barriers_asked;
+    else
+        retry_later(mirror);
+}
+
+uint64_t mirror_begin_barrier(struct mirror *mirror)
+{
+    mirror->barriers_asked++;
+    ask_for_sync(mirror);
+    return mirror->barriers_asked;
+}
+
 static void on_turn(struct zk_turn *turn)
 {
     struct mirror *mirror = CONTAINER_OF(turn, struct mirror, turn);
+    if (needs_sync(mirror))
+        send_sync(mirror);
     while (mirror->queue && zk_has_room(mirror->session)) {
         struct node *node = mirror->queue;
         dequeue(node);
@@ -437,6 +497,9 @@ static void on_session(struct zk_listener *listener, enum zk_state state)
     struct mirror *mirror = CONTAINER_OF(listener, struct mirror, listener);
     if (mirror->is_closing)
         return;
+    mirror->is_catching_up |= state == ZK_CONNECTED;
+    if (state == ZK_CONNECTED)
+        ask_for_sync(mirror);
     for (struct node *node = mirror->nodes; node && state == ZK_CONNECTED; node = node->hh.next) {
         node->probes = node->item && node->item->current->data.size > WORTH_A_PROBE;
         node->knows_children = false;
@@ -455,7 +518,7 @@ enum cache_state mirror_state(const struct mirror *mirror, struct error *why)
             zk_session_trouble(mirror->session, why);
         return session == ZK_CLOSED ? CACHE_FAILED : incomplete;
     }
-    if (mirror->owing > 0) {
+    if (mirror->is_catching_up) {
         if (why)
             error_set(why, "not_ready", "%.300s is still being read", mirror->root->path);
         return incomplete;
@@ -471,6 +534,7 @@ bool mirror_open(struct mirror *mirror, struct zk_session *session, const char *
     mirror->session = session;
     mirror->options = *options;
     mirror->note = note;
+    mirror->is_catching_up = true;
     mirror->prefix_size = root[1] ? strlen(root) + 1 : 1;
     mirror->backoff = (struct backoff){.base = SECOND / 2, .limit = 30 * SECOND};
     mirror->feed.has_reader = options->has_reader;
@@ -494,6 +558,7 @@ bool mirror_close_some(struct mirror *mirror)
         timer_stop(control_loop(), &mirror->retry);
         zk_turn_cancel(mirror->session, &mirror->turn);
         zk_watch_remove(mirror->session, &mirror->watch);
+        zk_call_abandon(&mirror->sync);
         for (struct node *node = mirror->nodes; node; node = node->hh.next) {
             zk_call_abandon(&node->read);
             zk_call_abandon(&node->list);

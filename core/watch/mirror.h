@@ -17,7 +17,7 @@ struct node {
     enum zk_result failure;
     uint16_t depth;
     uint8_t wanted;      /* the requests to send */
-    uint8_t owed;        /* those whose answers the mirror needs in order to be current */
+    uint8_t owed;        /* those whose answers the mirror needs to catch up or pass a barrier */
     uint8_t failed;      /* those that failed last time */
     bool probes;         /* the next read asks only for the stat */
     bool reads_alone;    /* a batch that it was in proved too large */
@@ -45,7 +45,14 @@ struct mirror {
     size_t owing, failing;
     struct error failure;
     enum cache_state announced;
-    bool is_loaded, is_closing;
+    atomic_bool is_loaded; /* may be read at any time */
+    bool is_catching_up, is_closing;
+    bool has_worked; /* some node may have a request wanted or in flight */
+
+    /* Barriers are numbered, and one sync serves all that were asked for before it was sent. */
+    struct zk_call sync;
+    uint64_t barriers_asked, barriers_sent, barriers_synced, barriers_passed;
+
     struct feed feed, hidden_feed;
 };
 
@@ -55,6 +62,9 @@ bool mirror_open(struct mirror *mirror, struct zk_session *session, const char *
 
 /* Call until it returns true. */
 bool mirror_close_some(struct mirror *mirror);
+
+/* As cache_begin_barrier. */
+uint64_t mirror_begin_barrier(struct mirror *mirror);
 
 enum cache_state mirror_state(const struct mirror *mirror, struct error *why);
 

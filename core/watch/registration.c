@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/address.h"
 #include "base/clock.h"
 #include "zk/path.h"
 
@@ -33,6 +34,24 @@ static json_t *default_fields(const char *path, bool needs_address)
                      address, "registered_at", milliseconds, "service_type", "DYNAMIC");
 }
 
+/* Takes "host:9000" apart, since readers put the address and the port together themselves. */
+static bool split_address(json_t *fields, const struct report *report, struct error *error)
+{
+    const char *text = json_string_value(json_object_get(report->fields, "address"));
+    struct in6_addr bare;
+    if (!text || uv_inet_pton(AF_INET6, text, &bare) == 0)
+        return true;
+    struct address address;
+    if (!address_parse(span_of(text), 0, &address, error))
+        return error_set(error, "bad_value", "\"address\" must be a host, or host:port");
+    json_t *port = json_object_get(report->fields, "port");
+    if (address.port != 0 && port && json_integer_value(port) != address.port)
+        return error_set(error, "bad_value", "\"address\" has the port %d, but \"port\" differs",
+                         address.port);
+    return discovery_set(fields, "address", json_string(address.host), error) &&
+           (address.port == 0 || discovery_set(fields, "port", json_integer(address.port), error));
+}
+
 /* What a report makes of a registration. */
 struct draft {
     json_t *fields;
@@ -59,6 +78,8 @@ static bool compose(json_t *earlier, const struct report *report, struct draft *
     json_object_foreach (report->fields, name, value)
         if (!discovery_set(draft->fields, name, json_incref(value), error))
             return false;
+    if (!split_address(draft->fields, report, error))
+        return false;
     draft->text = discovery_write(draft->fields);
     if (!draft->text)
         return error_no_memory(error);

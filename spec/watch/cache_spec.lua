@@ -166,6 +166,8 @@ describe("a cache", function()
         assert.is_true(stale)
         assert.matches("cannot reach ZooKeeper", why)
         assert.equal("v", (cache:get "gone"))
+        assert.equal("stale", select(3, cache:get "same/new"))
+        assert.equal("stale", select(3, cache:children "same/new"))
         assert.equal("timeout", select(3, cache:await(0.01)))
       end)
       assert(cache:await(20))
@@ -193,7 +195,9 @@ describe("a cache", function()
       cache = zk:children_cache(root)
       assert.is_true((cache:is_stale()))
       assert.equal("not_ready", select(3, cache:get "a"))
-      assert.equal("not_ready", select(3, cache:children()))
+      for _, method in ipairs { "children", "paths", "size" } do
+        assert.equal("not_ready", select(3, cache[method](cache)))
+      end
     end)
     assert(cache:await(20))
     assert.equal("1", (cache:get "a"))
@@ -220,6 +224,50 @@ describe("a cache", function()
       end
     end)
     assert.equal(2000, open("children_cache"):size())
+  end)
+
+  it("holds every earlier write when await returns", function()
+    local tree, node = zk:tree_cache(root), zk:node_cache(root .. "/latest")
+    world.link:delay(0.002)
+    for round = 1, 20 do
+      create("/" .. round .. "/a/b/c", "deep")
+      assert(other:set(root .. "/latest", round .. "") or other:create(root .. "/latest", "1"))
+      local cache = round % 2 == 0 and tree or node
+      local second = tenure.spawn(cache.await, cache, 20)
+      assert(cache:await(20))
+      assert.equal(round .. "", (cache:get(root .. "/latest")))
+      assert.is_true(cache == node or tree:get(round .. "/a/b/c") == "deep")
+      assert(second:join())
+    end
+  end)
+
+  it("does not end an await on a silent link, and resumes it on the next connection", function()
+    local cache = open "children_cache"
+    world.link:hold()
+    create("/a", "1")
+    local _, message, code = cache:await(0.05)
+    assert.equal("timeout", code)
+    assert.matches("has not yet confirmed", message)
+    assert.is_false(cache:is_stale())
+    local waiting = tenure.spawn(function()
+      assert(cache:await(20))
+      return (cache:get "a")
+    end)
+    world.apart(function() end)
+    assert.equal("1", waiting:join())
+  end)
+
+  it("is whole by its first event", function()
+    support.fill(other, root, 2000, tostring, "")
+    local cache, first
+    cache = zk:children_cache(root, {
+      on_change = function()
+        first = first or { cache:size() }
+      end,
+    })
+    assert.same({ 2000 }, eventually(function()
+      return first
+    end))
   end)
 
   it("keeps up while the script is busy", function()
@@ -335,7 +383,7 @@ describe("a cache", function()
     cache:close()
     assert.equal("closed", select(3, waiting:join(20)))
     assert.equal("closed", select(3, cache:paths()))
-    assert.equal(0, cache:size())
+    assert.equal("closed", select(3, cache:size()))
     world.link:restore()
     zk:close()
     for _, method in ipairs { "node_cache", "group", "register" } do

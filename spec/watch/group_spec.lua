@@ -175,9 +175,17 @@ describe("a group", function()
     world.link:hold()
     group = zk:group(root)
     assert.equal("not_ready", (failure()))
+    for _, method in ipairs { "members", "size", "get" } do
+      assert.equal("not_ready", select(3, group[method](group, "a")))
+    end
     world.link:restore()
     assert(group:await(20))
     assert.same({ "no_members", root .. " has no members" }, { failure "random" })
+    assert.equal("no_node", select(3, group:get "a"))
+    world.apart(function()
+      assert.equal("stale", (failure()))
+      assert.equal("stale", select(3, group:get "a"))
+    end)
     put("a", { enabled = false })
     for _, strategy in ipairs { "round_robin", "random", "hash", "least_loaded" } do
       assert.equal("unavailable", (failure(strategy, "key")))
@@ -188,6 +196,34 @@ describe("a group", function()
     assert.error_matches(function()
       group:pick "hash"
     end, "string expected")
+  end)
+
+  it("does not pass for empty when it may not list its members", function()
+    assert(other:create(root, "", { acl = { "world:anyone:cdw" } }))
+    group = zk:group(root)
+    for _, method in ipairs { "await", "members", "size", "pick" } do
+      assert.equal("no_auth", select(3, group[method](group)))
+    end
+  end)
+
+  it("has a member that registered before await was called", function()
+    open()
+    for round = 1, 20 do
+      local me <close> = (round % 2 == 0 and zk or other):register(root, { id = "m" .. round })
+      assert(me:await(20) and group:await(20))
+      assert.equal(me.id, ids(group:members()))
+    end
+  end)
+
+  it("takes numbers as the keys of loads", function()
+    assert(other:register(root, { id = "a", load = { [1] = 3, [7] = 2 } }):await(20))
+    assert(other:register(root, { id = "b", load = { 1, 9 } }):await(20))
+    open()
+    assert.same({ ["1"] = 3, ["7"] = 2 }, group:get("a").load)
+    assert.equal("b", picks(1, "least_loaded", 7))
+    assert.equal("b", picks(1, "least_loaded", 14 / 2))
+    assert.equal("b", picks(1, "least_loaded", "1"))
+    assert.equal("a", picks(1, "least_loaded", 2))
   end)
 
   it("gives each a turn by round robin, through changes", function()

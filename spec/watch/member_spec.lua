@@ -275,6 +275,9 @@ describe("a member", function()
     for expected, fields in pairs {
       ['"port" must be a whole number from 0 to 65535'] = { port = 65536 },
       ['"load" must be a number of zero or more'] = { port = 2, load = { lobby = -1 } },
+      ['"load" has the key 1 twice'] = { load = { 1, ["1"] = 2 } },
+      ['"address" must be a host'] = { address = "http://host" },
+      ['"address" has the port 2, but "port" differs'] = { address = "host:2", port = 3 },
       ['"capacity" must be a number'] = { capacity = "many" },
       ['"enabled" must be true or false'] = { enabled = 0 },
       ['"uri_spec" must be a template'] = { uri_spec = "{scheme://x" },
@@ -291,11 +294,25 @@ describe("a member", function()
     assert.equal(1, stored().port)
     for expected, options in pairs {
       ['"id" must be the name of one node'] = { id = "a/b" },
+      ['"interval" is in seconds'] = { interval = 5000 },
       ['raw "data" has no "port"'] = { data = "", port = 1 },
     } do
       assert.error_matches(function()
         zk:register(root, options)
       end, expected, 1, true)
+    end
+  end)
+
+  it("takes an address with its port", function()
+    local me = register()
+    for _, case in ipairs {
+      { " host.test:9000 ", "host.test", 9000 },
+      { "[::1]:9001", "::1", 9001 },
+      { "fe80::1:2", "fe80::1:2", 9001 },
+    } do
+      assert(me:update { address = case[1] } and me:await(20))
+      local record = stored()
+      assert.same(case, { case[1], record.address, record.port })
     end
   end)
 

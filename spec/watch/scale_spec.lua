@@ -131,10 +131,14 @@ describe("a cache at scale", function()
       end,
     })
     eventually(function()
-      return cache:size() > 1
+      return cache:get(root)
     end, 60)
     assert(term:multi { { "set", root .. "-leader", "a write of the leader's" } })
-    assert.is_true(cache:size() < count / 2)
+    local loaded = 0
+    for number = 1000, count, 1000 do
+      loaded = loaded + (cache:get(name(number)) and 1 or 0)
+    end
+    assert.is_true(loaded < 50)
     assert(cache:await(120))
     assert.is_true(term:active())
     assert.equal(count + 1, cache:size())

@@ -22,7 +22,7 @@
 ---@field path string Its root.
 local cache = {}
 
----Waits until the cache is not stale.
+---Waits until the cache holds everything committed before the call.
 ---@param timeout? number
 ---@return true? current
 ---@return string? message
@@ -48,7 +48,9 @@ function cache:children(path) end
 ---@return string? code
 function cache:paths() end
 
----@return integer
+---@return integer? size
+---@return string? message
+---@return string? code
 function cache:size() end
 
 ---@return boolean stale
@@ -63,7 +65,7 @@ function cache:close() end
 ---@field ssl_port? integer
 ---@field uri_spec? string
 ---@field payload? any
----@field load? number|table<string, number>
+---@field load? number|table<string|integer, number>
 ---@field capacity? number
 ---@field enabled? boolean
 ---@field data? string Raw data, in place of all the other fields.
@@ -122,7 +124,7 @@ function registration:close() end
 ---@class tenure.group
 local group = {}
 
----Waits until the group is not stale.
+---Waits until the group holds everything committed before the call.
 ---@param timeout? number
 ---@return true? current
 ---@return string? message
@@ -148,7 +150,9 @@ function group:members() end
 ---@return string? code
 function group:get(id) end
 
----@return integer
+---@return integer? size
+---@return string? message
+---@return string? code
 function group:size() end
 
 ---@return boolean stale
