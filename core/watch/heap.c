@@ -1,15 +1,6 @@
 #include "watch/heap.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-bool heap_precedes(const struct heap_entry *a, const struct heap_entry *b)
-{
-    if (a->last_pick == b->last_pick && a->amount == b->amount)
-        return strcmp(a->ranked->id, b->ranked->id) < 0;
-    /* Without branches, which could not be predicted. */
-    return (a->amount < b->amount) | ((a->amount == b->amount) & (a->last_pick < b->last_pick));
-}
 
 bool heap_reserve(struct heap *heap, size_t count)
 {

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Lives inside its owner. Equal amounts take turns, and at first go by id. */
 struct ranked {
@@ -25,7 +26,13 @@ struct heap {
     size_t count, capacity;
 };
 
-bool heap_precedes(const struct heap_entry *a, const struct heap_entry *b);
+static inline bool heap_precedes(const struct heap_entry *a, const struct heap_entry *b)
+{
+    if (a->last_pick == b->last_pick && a->amount == b->amount)
+        return strcmp(a->ranked->id, b->ranked->id) < 0;
+    /* Without branches, which could not be predicted. */
+    return (a->amount < b->amount) | ((a->amount <= b->amount) & (a->last_pick < b->last_pick));
+}
 
 /* Makes room for `count` entries in all. Returns false without memory. */
 bool heap_reserve(struct heap *heap, size_t count);
