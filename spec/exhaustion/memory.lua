@@ -10,7 +10,8 @@ local starved, failed = 0, 0
 -- A request that could not be sent or read costs the connection, and with it a write's reply.
 local function judge(failure, struck)
   if failure and not (struck and (failure:lower():find("memory") or failure:find("^unknown_outcome"))) then
-    error(("with allocation %d failed: %s"):format(starved + 1, failure), 0)
+    io.stderr:write(("%s %d, from allocation %d: %s\n"):format(kind, count, starved + 1, failure:match("[^\n]*")))
+    os.exit(false)
   end
   starved, failed = starved + (struck and 1 or 0), failed + (failure and 1 or 0)
   return not struck

@@ -16,7 +16,8 @@ struct famine {
 };
 
 static struct famine in_c, in_lua;
-static _Thread_local bool spared;
+/* LeakSanitizer can crash on the usual kind of thread-local storage in a loaded library. */
+static _Thread_local bool spared __attribute__((tls_model("initial-exec")));
 
 static bool strikes(struct famine *famine)
 {

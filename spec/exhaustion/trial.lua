@@ -15,7 +15,9 @@ function trial.prepare(...)
     settings[name] = value
   end
   tenure.log.level("off")
-  settings.root = ("/starved/%d"):format(math.random(1 << 40))
+  -- Not math.random: under a sanitizer, processes that start together get the same seed.
+  local noise <close> = assert(io.open("/dev/urandom", "rb"))
+  settings.root = ("/starved/%x"):format((("j"):unpack(noise:read(8))))
   if settings.zookeeper then
     settings.admin = assert(tenure.zookeeper(settings.zookeeper))
   end
