@@ -53,6 +53,29 @@ function Rig:ask(name, ...)
   return numbers
 end
 
+---As ask, but for work that may swamp the servers: after 45 s it kills the program and returns nil.
+---@param name string
+---@param meanwhile fun()? called once the command has been sent
+---@param command string
+---@param ... string|number
+---@return number?
+function Rig:attempt(name, meanwhile, command, ...)
+  local running, deadline = self:program(name), tenure.now() + 45
+  running:send(command, ...)
+  if meanwhile then
+    meanwhile()
+  end
+  repeat
+    local answer = running:take(command)
+    if answer then
+      return tonumber(answer[1])
+    end
+    assert(not running.process:wait(running.poll), running:errors())
+  until tenure.now() > deadline
+  running:close()
+  self.programs[name] = nil
+end
+
 ---Gives each program new sessions and a path of its own.
 ---@param names string[]
 ---@param sessions integer

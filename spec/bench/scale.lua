@@ -38,31 +38,35 @@ local function election_paths(bench, count)
   return path
 end
 
+-- The times to win, to recover and to close. A machine that cannot commit a renewal for each election
+-- every 2 s never gets that far, and those that are left out are shown as given up.
+local function many_once(bench, name, path, count)
+  local proxy <close> = bench.ensemble:proxy()
+  bench:ask(name, "connect", proxy.address, 1)
+  local won, dropped = bench:attempt(name, nil, "elect", path, count), 0
+  local recovered = won and bench:attempt(name, function()
+    dropped = tenure.now()
+    proxy:drop()
+  end, "recover", path)
+  local closed = recovered and bench:attempt(name, nil, "disband")
+  await_ephemerals(bench, 0)
+  bench:clear()
+  return { won, recovered and recovered - dropped, closed }
+end
+
 local function many(bench, rows)
+  local works = { "win %s elections on one session", "from a dropped link to a write, leading %s", "close %s" }
   for _, count in ipairs { 1000, 10000 } do
-    local figures, path = { recover = {}, close = {} }, election_paths(bench, count)
-    local samples = bench:interleave(LIBRARIES, 1, function(name, round)
-      local proxy <close> = bench.ensemble:proxy()
-      bench:ask(name, "connect", proxy.address, 1)
-      local elapsed = bench:ask(name, "elect", path, count)[1]
-      await_ephemerals(bench, count)
-      bench:program(name):send("recover", path)
-      local dropped = tenure.now()
-      proxy:drop()
-      local recovered = bench:program(name):expect("recover")[1] - dropped
-      local closed = bench:ask(name, "disband")[1]
-      await_ephemerals(bench, 0)
-      bench:clear()
-      for kind, figure in pairs { recover = recovered, close = closed } do
-        figures[kind][name] = figures[kind][name] or {}
-        figures[kind][name][round] = figure
+    local figures, path = { {}, {}, {} }, election_paths(bench, count)
+    for _, name in ipairs(LIBRARIES) do
+      local times = many_once(bench, name, path, count)
+      for index, samples in ipairs(figures) do
+        samples[name] = { times[index] or math.huge }
       end
-      return elapsed
-    end)
-    local elections = report.number(count) .. " elections"
-    add(rows, "win " .. elections .. " on one session", "seconds", samples)
-    add(rows, "from a dropped link to a write, leading " .. elections, "seconds", figures.recover)
-    add(rows, "close " .. elections, "seconds", figures.close)
+    end
+    for index, work in ipairs(works) do
+      add(rows, work:format(report.number(count)), "seconds", figures[index])
+    end
   end
 end
 
@@ -116,37 +120,36 @@ local function load(bench, rows)
   add(rows, "requests for a selector's term", "number", requests)
 end
 
--- Elections of two contenders, in growing numbers, until terms are lost or the largest is held.
+-- Elections of two contenders, in doubling numbers, until the servers fall behind their renewals.
 local function capacity(bench)
-  local lines, period = {}, 10
-  local function used(pids)
-    return (family.processor(pids))
-  end
-  local servers = {}
+  local lines, period, servers = {}, 8, {}
   for index, server in ipairs(bench.ensemble.servers) do
     servers[index] = server:pid()
   end
-  for _, count in ipairs { 1000, 10000, 20000, 40000 } do
-    local client = { bench:program("tenure"):pid() }
-    bench:connect({ "tenure" }, 2)
-    bench:ask("tenure", "elect", election_paths(bench, count), count)
+  local client = { bench:program("tenure"):pid() }
+  bench:connect({ "tenure" }, 2)
+  local count = 0
+  repeat
+    local more = math.max(count, 500)
+    count = count + more
+    if not bench:attempt("tenure", nil, "elect", election_paths(bench, more), more) then
+      lines[#lines + 1] = { report.number(count), "not all were won" }
+      break
+    end
     tenure.sleep(2)
-    local before = { tenure.now(), commits(bench), used(servers), used(client) }
+    local before = { tenure.now(), commits(bench), family.processor(servers), (family.processor(client)) }
     local ended = bench:ask("tenure", "hold", period)[1]
     local elapsed = tenure.now() - before[1]
+    local rate = (commits(bench) - before[2]) / elapsed
     lines[#lines + 1] = {
       report.number(count),
-      report.rate((commits(bench) - before[2]) / elapsed),
-      ("%.0f%%"):format((used(servers) - before[3]) / elapsed * 100),
-      ("%.0f%%"):format((used(client) - before[4]) / elapsed * 100),
+      report.rate(rate),
+      ("%.0f%%"):format((family.processor(servers) - before[3]) / elapsed * 100),
+      ("%.0f%%"):format((family.processor(client) - before[4]) / elapsed * 100),
       report.bytes(family.memory(client, "Rss")),
       ended,
     }
-    bench:clear()
-    if ended > 0 then
-      break
-    end
-  end
+  until ended > 0 or rate < 0.9 * count or count >= 64000
   local header = { "Elections of two", "Commits", "Servers' processor", "tenure's", "tenure's memory", "Terms lost" }
   report.table(header, lines)
 end

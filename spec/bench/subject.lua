@@ -149,13 +149,13 @@ end
 
 -- Stands in PATH/1 to PATH/count on every session, and waits until the first leads them all.
 function commands.elect(path, count)
-  local start = now()
+  local start, earlier = now(), #contenders
   for index, zk in ipairs(sessions) do
     for election = 1, count do
       stand(zk, path .. "/" .. election)
     end
     for election = 1, index == 1 and count or 0 do
-      await_callback(contenders[election])
+      await_callback(contenders[earlier + election])
     end
   end
   return now() - start

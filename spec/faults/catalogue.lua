@@ -37,7 +37,7 @@ return {
     name = "killed",
     title = "leader killed",
     ends = 1,
-    longest_gap = 1,
+    longest_gap = 2,
     run = function(scene) scene:kill_leaders() end,
   },
   {

@@ -60,6 +60,9 @@ end
 ---@param seconds number
 ---@return string
 function report.seconds(seconds)
+  if seconds == math.huge then
+    return "gave up"
+  end
   return seconds == 0 and "0" or scaled(seconds * 1e9, 1000, { "ns", "µs", "ms", "s" })
 end
 
@@ -113,14 +116,14 @@ end
 ---@field target? report.Target
 
 local function times_better(row, ours, theirs)
-  if ours == theirs then
+  if ours == theirs and ours ~= math.huge then
     return 1
   end
   return row.unit == "rate" and ours / theirs or theirs / ours
 end
 
 local function times(ratio)
-  return (ratio == 0 or ratio == math.huge) and "" or report.number(ratio) .. "x"
+  return ratio > 0 and ratio < math.huge and report.number(ratio) .. "x" or ""
 end
 
 local function judge(row)
