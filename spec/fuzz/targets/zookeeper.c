@@ -254,7 +254,7 @@ static void use(struct users *users, unsigned choice)
     struct error error = {0};
     struct election_term term;
     if (users->election && election_current_term(users->election, &term))
-        election_resign(users->election, term.token);
+        election_resign(users->election, term.token, choice % 2);
     if (users->roster)
         roll_free(roster_take(users->roster));
     while (users->cache && cache_peek(users->cache))
