@@ -94,7 +94,7 @@ static void on_settled(void *owner)
     (void)owner;
 }
 
-static bool is_cancelled(void *owner)
+static bool never(void *owner)
 {
     (void)owner;
     return false;
@@ -131,7 +131,7 @@ static struct batch *submit(struct client *client, unsigned choice)
     struct error error = {0};
     struct batch *batch = malloc(sizeof *batch);
     REQUIRE(batch);
-    *batch = (struct batch){.settled = on_settled, .is_cancelled = is_cancelled};
+    *batch = (struct batch){.settled = on_settled, .is_cancelled = never, .is_deposed = never};
     REQUIRE(batch_start(batch, client, &options, &error));
     if (add(batch, choice, &error) && (options.kind == BATCH_SINGLE || add(batch, 1, &error)) &&
         (options.kind != BATCH_TRANSACTION || batch_add_exec(batch, &error))) {
