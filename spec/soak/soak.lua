@@ -65,7 +65,7 @@ for index = 1, STEADY_HOSTS + 1 do
 end
 
 local function check_log(worker)
-  local trace = worker.host:log():match "[^\n]*\n?stack traceback.*"
+  local trace = worker.host:log():match "[^\n]*\n%s*stack traceback.*"
   check(not trace, worker.id .. " raised an error:\n" .. tostring(trace):sub(1, 2000))
 end
 

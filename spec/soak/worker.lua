@@ -92,7 +92,7 @@ end
 local function repeat_chore(chore, app)
   while true do
     tenure.sleep(0.1 + math.random() * 0.6)
-    if not resting then
+    if not resting and app.election then -- which the host makes some time after start
       at_work = at_work + 1
       chore(app)
       at_work = at_work - 1
@@ -136,7 +136,7 @@ local function obey(app)
     tenure.sleep(0.2)
     local order = files.read(control)
     resting = order ~= ""
-    if resting and order ~= obeyed and at_work == 0 then
+    if resting and app.election and order ~= obeyed and at_work == 0 then
       if order:find "^idle" or has_converged(app) and write(app.redis, app) and write(cluster, app) then
         collectgarbage()
         collectgarbage()
