@@ -6,7 +6,8 @@ local tenure = require "tenure"
 
 local COMMON = {
   save = "",
-  ["repl-diskless-sync-delay"] = 0,
+  -- After a diskless sync, a replica that says it is up may get no writes for another second.
+  ["repl-diskless-sync"] = "no",
   ["repl-ping-replica-period"] = 1,
   ["cluster-allow-replica-migration"] = "no",
 }
