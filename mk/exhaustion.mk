@@ -2,10 +2,7 @@
 STARVED_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf open_memstream \
   json_loadb
 
-test: export STARVED := yes
-ifdef STARVED
-all: $(BUILD)/starved/tenure.so
-endif
+TEST_BUILDS += $(BUILD)/starved/tenure.so
 
 $(BUILD)/starved/tenure.so: $(OBJECTS) $(BUILD)/spec/exhaustion/starve.o
 	@mkdir -p $(@D)

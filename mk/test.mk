@@ -10,7 +10,7 @@ SPEC_JOBS ?= 3
 .PHONY: test
 test:
 	$(call need,$(SERVER_PACKAGES) $(TEST_PACKAGES))
-	+$(build)
+	+$(build) $(TEST_BUILDS)
 	@$(RUN) SANITIZE=$(SANITIZE) mk/run-specs $(abspath $(BUILD)) $(SPEC_JOBS) \
 	  $$(find $(SPEC) -name '*_spec.lua' | sort)
 
