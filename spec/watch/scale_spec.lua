@@ -142,6 +142,10 @@ describe("a cache at scale", function()
     assert(cache:await(120))
     assert.is_true(term:active())
     assert.equal(count + 1, cache:size())
+    -- Or the change below could be merged into its node's first event.
+    eventually(function()
+      return events == count + 2
+    end, 120)
 
     world.link:hold()
     assert(other:set(root .. "/" .. name(count), "changed"))
