@@ -44,7 +44,7 @@ BUILD_PACKAGES := gcc libc6-dev pkg-config lua5.4 liblua5.4-dev libzookeeper-st-
 SERVER_PACKAGES := libzookeeper-java default-jre-headless redis-server
 
 # Recipe lines: install what is missing of those packages, then build.
-need = $(if $(filter no,$(PACKAGES)),,@LUA_PACKAGE=$(LUA_PACKAGE) mk/packages $(BUILD_PACKAGES) $1)
+need = $(if $(filter no,$(PACKAGES)),,@LUA_PACKAGE=$(LUA_PACKAGE) mk/packages $(sort $(BUILD_PACKAGES) $1))
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 build = @$(MAKE) -s $(PARALLEL) all
 
