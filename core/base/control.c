@@ -35,6 +35,11 @@ void control_unlock(void)
     pthread_mutex_unlock(&control.lock);
 }
 
+void control_unlock_lazily(void)
+{
+    pthread_mutex_unlock(&control.lock);
+}
+
 struct loop *control_loop(void)
 {
     return &control.loop;

@@ -19,6 +19,9 @@ void control_lock(void);
 /* Runs the jobs that the caller deferred, so that its requests leave from its own thread. */
 void control_unlock(void);
 
+/* Leaves those jobs to the next control_unlock, which the caller must see to. */
+void control_unlock_lazily(void);
+
 /* Under the lock: brackets a farewell to a server, for which the process should wait at its end. */
 void control_farewell_begin(void);
 void control_farewell_end(void);

@@ -129,7 +129,7 @@ static int check_outcome(lua_State *L, void *subject, bool expired)
     const struct call *call = subject;
     control_lock();
     const struct zk_outcome *outcome = zk_operation_outcome(call->pending.work);
-    control_unlock();
+    runtime_unlock_control(call->pending.runtime);
     if (!outcome)
         return WAIT_PENDING;
     if (call->plan.multi)
@@ -160,7 +160,7 @@ static int run(lua_State *L, struct zookeeper *zk, struct zk_plan plan, size_t g
     call->plan.max_retries = zk->max_retries;
     control_lock();
     call->pending.work = zk_operation_start(zk->session, &call->plan, &call->pending.note);
-    control_unlock();
+    runtime_unlock_control(call->pending.runtime);
     return pending_await(L, &call->pending, check_outcome);
 }
 

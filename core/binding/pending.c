@@ -13,7 +13,7 @@ static void release(struct resource *resource)
     if (pending->work) {
         control_lock();
         pending->free_work(pending->work);
-        control_unlock();
+        runtime_unlock_control(pending->runtime);
     }
     note_cancel(&pending->note);
     wait_wake(&pending->waiters);

@@ -118,6 +118,23 @@ struct runtime *runtime_get(lua_State *L)
     return runtime;
 }
 
+static void flush_control(struct job *job)
+{
+    (void)job;
+    control_lock();
+    control_unlock();
+}
+
+void runtime_unlock_control(struct runtime *runtime)
+{
+    if (!runtime->current || !runtime->ready) {
+        control_unlock();
+        return;
+    }
+    control_unlock_lazily();
+    loop_defer(&runtime->loop, &runtime->flush, flush_control);
+}
+
 void runtime_announce(struct runtime *runtime)
 {
     if (runtime->embedded &&

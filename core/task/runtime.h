@@ -16,6 +16,7 @@ struct runtime {
     struct task *current;   /* the task that is running, or NULL at the top level */
     struct task *ready;
     size_t ready_count;
+    struct job flush;
     struct task *failure; /* failed with nobody joining it; run or step raises its error */
     unsigned nested_closes;
     bool open;
@@ -47,6 +48,9 @@ bool runtime_is_forked(void);
 void runtime_keep(struct runtime *runtime, struct resource *resource,
                   void (*release)(struct resource *));
 void runtime_forget(struct runtime *runtime, struct resource *resource);
+
+/* As control_unlock, but while more tasks are about to run, their requests leave in one write. */
+void runtime_unlock_control(struct runtime *runtime);
 
 /* Tells a foreign event loop, if there is one, that tenure.step has work. */
 void runtime_announce(struct runtime *runtime);

@@ -51,7 +51,8 @@ function chores.lock(app)
 end
 
 function chores.balance(app)
-  assert(app.member:update { load = math.random(100) })
+  local updated, message, code = app.member:update { load = math.random(100) }
+  assert(updated or code == "closed", message) -- a host that stops leaves its group before its tasks end
   app.group:pick "least_loaded"
   app.election:participants()
 end
