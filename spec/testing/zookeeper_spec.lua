@@ -16,13 +16,13 @@ describe("testing.zookeeper", function()
     assert.equal("imok", server:ask("ruok"))
   end)
 
-  it("starts an ensemble that elects another leader when the first is isolated", function()
+  it("starts an ensemble whose leader stops serving while it is isolated", function()
     local zookeeper <close> = testing.zookeeper { servers = 3, quorum_proxies = true, config = { syncLimit = 10 } }
     local first = testing.eventually(function() return zookeeper:leader() end)
     zookeeper:isolate(first)
-    testing.eventually(function() return not first:mode() and zookeeper:leader() end, 60)
+    testing.eventually(function() return first:ask("srvr"):find("not currently serving") end, 60)
     zookeeper:heal()
-    testing.eventually(function() return first:mode() end, 60)
+    testing.eventually(function() return first:mode() and zookeeper:leader() end, 60)
   end)
 
   it("listens on the loopback address that it is given, and on no other kind", function()

@@ -113,6 +113,10 @@ end
 
 function Server:pause()
   assert(self.process, "the server is not running"):signal("STOP")
+  -- Its threads run on until one of them has taken the signal.
+  eventually(function()
+    return not self:is_running() or files.read(("/proc/%d/stat"):format(self:pid())):find("%) T")
+  end)
 end
 
 function Server:resume()

@@ -176,7 +176,8 @@ function Ensemble:leader()
   end
 end
 
---- Holds all quorum traffic between one server and the others, until `heal`.
+--- Holds all quorum traffic between one server and the others, until `heal`. Votes may still
+--- pass, since a server calls a peer back at the peer's own address.
 ---@param server tenure.testing.ZooKeeperServer
 function Ensemble:isolate(server)
   assert(#self.links > 0, "isolate needs several servers and quorum_proxies = true")
